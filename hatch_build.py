@@ -1,6 +1,7 @@
-"""Put the matrix's TOML into the wheel as JSON too, which is much quicker to read."""
+"""Add to the wheel the matrix's TOML as JSON, for speed, and torch's exports packed, for size."""
 
 import json
+import runpy
 import tomllib
 from hashlib import sha256
 from pathlib import Path
@@ -10,16 +11,23 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
-class ParsedToml(BuildHookInterface[Any]):
+class Derived(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._folder = TemporaryDirectory()
         if version == "editable":
             return
+        folder = Path(self._folder.name)
+        (folder / "parsed").mkdir()
         for path in Path(self.root, "matrices").rglob("*.toml"):
             raw = path.read_bytes()
-            parsed = Path(self._folder.name, f"{sha256(raw).hexdigest()}.json")
+            parsed = folder / f"parsed/{sha256(raw).hexdigest()}.json"
             parsed.write_text(json.dumps(tomllib.loads(raw.decode()), separators=(",", ":")))
-        build_data["force_include"][self._folder.name] = "stackpin_matrices/parsed"
+        packer = runpy.run_path(f"{self.root}/resolver/stackpin/_matrix/packed_exports.py")
+        exports = Path(self.root, "matrices/stackpin_matrices/measured/symbols/torch")
+        packed = folder / packer["PACKED_EXPORTS"]
+        packed.parent.mkdir(parents=True)
+        packed.write_bytes(packer["pack"](exports))
+        build_data["force_include"][str(folder)] = "stackpin_matrices"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._folder.cleanup()

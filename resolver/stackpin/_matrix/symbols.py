@@ -16,6 +16,7 @@ from msgspec import Struct
 from packaging.version import InvalidVersion, Version
 
 from stackpin._matrix.builds import Build
+from stackpin._matrix.packed_exports import PACKED_EXPORTS, PackedExports
 from stackpin._matrix.store import Matrix, UnreadableFile, read
 
 
@@ -38,7 +39,7 @@ class Exports(Struct, frozen=True):
 class _Table(Struct):
     """A torch's exports, as sorted hashes. Building sets of them would be much slower."""
 
-    base: "_Table | None"
+    base: "_Table | _PackedTable | None"
     added: Sequence[int]
     removed: Sequence[int]
     answers: dict[int, bool] = {}
@@ -55,6 +56,17 @@ class _Table(Struct):
     def hashes(self) -> frozenset[int]:
         inherited = self.base.hashes() if self.base else frozenset()
         return inherited.difference(self.removed).union(self.added)
+
+
+class _PackedTable(Struct):
+    packed: PackedExports
+    release: int
+
+    def exports(self, symbol: int) -> bool:
+        return self.packed.exports(self.release, symbol)
+
+    def hashes(self) -> frozenset[int]:
+        return self.packed.hashes(self.release)
 
 
 def imports_path(package: str) -> str:
@@ -82,8 +94,9 @@ def not_exported(matrix: Matrix, symbols: Iterable[str], torch: Build) -> tuple[
 
 def exports_record(matrix: Matrix, torch: Build, names: Iterable[str]) -> Exports:
     """What to store for a torch that exports `names`."""
-    stored = matrix.paths(exports_path("*", torch.cpu))
-    versions = [path.stem.removesuffix(f"-{torch.cpu}") for path in stored]
+    stored = [path.stem for path in matrix.paths(exports_path("*", torch.cpu))]
+    ending, releases = f"-{torch.cpu}", (*matrix.once(_bundled), *stored)
+    versions = [name.removesuffix(ending) for name in releases if name.endswith(ending)]
     older = [
         version
         for version in versions
@@ -132,11 +145,23 @@ def _imports(matrix: Matrix, package: str) -> dict[tuple[str, str], tuple[str, .
     }
 
 
-def _table(matrix: Matrix, version: str, cpu: str) -> _Table | None:
+def _bundled(matrix: Matrix) -> dict[str, _PackedTable]:
+    """What the wheel holds in place of a file for each torch."""
+    path = matrix.roots[0] / PACKED_EXPORTS
+    if not path.exists():
+        return {}
+    try:
+        packed = PackedExports(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UnreadableFile(path, str(error)) from error
+    return {name: _PackedTable(packed, place) for place, name in enumerate(packed.releases)}
+
+
+def _table(matrix: Matrix, version: str, cpu: str) -> _Table | _PackedTable | None:
     """None if this torch, or one that it is based on, was not measured."""
     paths = matrix.paths(exports_path(version, cpu))
     if not paths:
-        return None
+        return matrix.once(_bundled).get(f"{version}-{cpu}")
     record = read(paths[-1], Exports)
     if len(record.added) % 4 or len(record.removed) % 4:
         raise UnreadableFile(paths[-1], "its hashes are cut short")
