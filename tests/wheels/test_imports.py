@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 
+from stackpin._core.module_summary import UNKNOWN, Guard, summarize
 from stackpin._index.client import open_index
 from stackpin._matrix.missing_names import all_missing_names
 from stackpin._matrix.name_history import History, _File, name_history, to_ranges
@@ -18,7 +19,6 @@ from stackpin._matrix.store import Matrix
 from stackpin._wheels.import_records.rewrite import rewrite
 from stackpin._wheels.import_records.version_ranges import Lacking, missing_ranges
 from stackpin._wheels.import_walk import Need, Walk, foreign_imports
-from stackpin._wheels.module_summary import UNKNOWN, Guard, summarize
 from stackpin._wheels.modules import Import, Modules
 from stackpin._wheels.python_source import Tree
 from stackpin._wheels.stored_modules import ModuleStore

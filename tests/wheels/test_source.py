@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stackpin._core.errors import InputError
+from stackpin._core.python_syntax import outline
 from stackpin._wheels.engine_source import Parser, declared_names
-from stackpin._wheels.python_source import Tree, outline
+from stackpin._wheels.python_source import Tree
 
 PIECES = [
     "import a\n",

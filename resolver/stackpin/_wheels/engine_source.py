@@ -10,13 +10,14 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stackpin._core.errors import InputError
+from stackpin._core.python_syntax import parse
 from stackpin._index.client import Index
 from stackpin._matrix.engines import Engine, SourceSpec, engine_of, providers
 from stackpin._matrix.sources import Guard, SourceFacts, find_source, source_path, source_releases
 from stackpin._matrix.store import Matrix
 from stackpin._wheels.import_walk import foreign_imports
 from stackpin._wheels.modules import Modules
-from stackpin._wheels.python_source import Tree, fetch_tree, parse, source_wheel
+from stackpin._wheels.python_source import Tree, fetch_tree, source_wheel
 from stackpin._wheels.records import write_records
 
 _OptionKind = Literal["bare", "toggle", "value", "optional value"]

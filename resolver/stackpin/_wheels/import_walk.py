@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from stackpin._wheels.module_summary import Guard, Statement
+from stackpin._core.module_summary import Guard, Statement
+from stackpin._core.python_syntax import parse
 from stackpin._wheels.modules import Import, Modules
-from stackpin._wheels.python_source import parents, parse
+from stackpin._wheels.python_source import parents
 
 Each = Callable[[Callable[[str], None], Iterable[str]], Iterable[None]]  # `map`, or a pool's
 

@@ -4,10 +4,11 @@ import ast
 import re
 from collections.abc import Collection, Iterable, Iterator
 
+from stackpin._core.python_syntax import outline
 from stackpin._matrix.fact_ranges import Fact
 from stackpin._matrix.serves import LIBRARY
 from stackpin._wheels.members import Members
-from stackpin._wheels.python_source import absolute_module, outline, parents
+from stackpin._wheels.python_source import absolute_module, parents
 
 # Thousands of large files are read, so these stand in for the parser. An import in the first
 # column is under no condition.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol, TypeVar
 
-from stackpin._wheels.module_summary import Summary, exported, summarize
+from stackpin._core.module_summary import Summary, exported, summarize
 from stackpin._wheels.python_source import parents
 
 T = TypeVar("T")

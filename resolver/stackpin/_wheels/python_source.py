@@ -1,8 +1,7 @@
-"""Fetching and parsing a wheel's Python source. Nothing is run."""
+"""Fetching a wheel's Python source. Nothing is run."""
 
 import ast
 import re
-import warnings
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,10 +24,6 @@ LARGEST_SOURCE = 16 << 20  # of one inflated member
 
 _GAP = 1 << 18  # skipping less than this is not worth another request
 _BLOCK = 1 << 20
-# A top-level definition: its first line, and every line until the next that starts a statement.
-_DEFINITION = re.compile(
-    r"^(?:async +def|def|class) +(\w+).*(?:\n(?:[ \t#)\]].*)?(?=\n|\Z))*", re.M
-)
 
 
 class Tree:
@@ -90,23 +85,6 @@ def parents(module: str) -> Iterator[str]:
     """Yield `a` and `a.b` for `a.b.c`."""
     parts = module.split(".")
     return (".".join(parts[:count]) for count in range(1, len(parts)))
-
-
-def parse(text: str) -> ast.Module | None:
-    """Return None for source that this Python cannot read."""
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            return ast.parse(text)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return None
-
-
-def outline(text: str) -> ast.Module | None:
-    """Parse only the top level: the bodies of definitions are most of the cost of parsing."""
-    quotes = ('"""', "'''")
-    if any(found[0].count(quote) % 2 for found in _DEFINITION.finditer(text) for quote in quotes):
-        return parse(text)  # a string runs past what looked like the end of a body
-    return parse(_DEFINITION.sub(r"def \1(): pass", text)) or parse(text)
 
 
 def open_archive(stream: IO[bytes] | RawIOBase, filename: str) -> ZipFile:

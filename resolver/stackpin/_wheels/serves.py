@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from stackpin._core.distribution import File
 from stackpin._core.errors import InputError
+from stackpin._core.python_syntax import parse
 from stackpin._matrix.engines import engine_of
 from stackpin._matrix.fact_ranges import Fact, facts_of, serves_path, to_rows
 from stackpin._matrix.serves import LIBRARY
@@ -20,7 +21,7 @@ from stackpin._wheels.engine_source import Parser
 from stackpin._wheels.members import Members, SourceCache
 from stackpin._wheels.model_classes import lacking_abilities
 from stackpin._wheels.model_imports import import_facts, name_facts
-from stackpin._wheels.python_source import parse, source_wheel
+from stackpin._wheels.python_source import source_wheel
 from stackpin._wheels.records import write_records
 from stackpin._wheels.static_values import Entry, Reader
 

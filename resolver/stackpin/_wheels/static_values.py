@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from stackpin._core.errors import InputError
+from stackpin._core.python_syntax import parse
 from stackpin._wheels.members import Members
-from stackpin._wheels.python_source import absolute_module, parse
+from stackpin._wheels.python_source import absolute_module
 
 _DEEPEST = 8  # of re-exports and base classes; a cycle ends here
 

@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from stackpin._core.distribution import File
 from stackpin._core.errors import StackpinError
+from stackpin._core.module_summary import Summary
 from stackpin._index.cache import DiskCache, cache_folder
 from stackpin._index.client import Index
 from stackpin._index.errors import UnreadableMetadata
 from stackpin._wheels.members import Members, SourceCache
-from stackpin._wheels.module_summary import Summary
 from stackpin._wheels.modules import Modules
 
 T = TypeVar("T")

@@ -4,11 +4,11 @@ import re
 from functools import partial
 from pathlib import Path
 
+from stackpin._core.module_summary import summarize
 from stackpin._matrix.importers import Dependency
 from stackpin._matrix.name_history import history_path, to_ranges
 from stackpin._wheels.import_records.releases import listing, read_releases
 from stackpin._wheels.measure import Report
-from stackpin._wheels.module_summary import summarize
 from stackpin._wheels.modules import Import, Modules
 from stackpin._wheels.python_source import parents
 from stackpin._wheels.records import write_records

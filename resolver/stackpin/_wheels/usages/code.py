@@ -13,8 +13,8 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stackpin._wheels.module_summary import bound, flatten, is_typing, only_raises, source_of
-from stackpin._wheels.python_source import parse
+from stackpin._core.module_summary import bound, flatten, is_typing, only_raises, source_of
+from stackpin._core.python_syntax import parse
 
 _Def = ast.FunctionDef | ast.AsyncFunctionDef
 

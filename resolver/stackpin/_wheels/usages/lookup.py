@@ -8,8 +8,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from stackpin._core.module_summary import summarize
 from stackpin._index.cache import DiskCache
-from stackpin._wheels.module_summary import summarize
 from stackpin._wheels.modules import Import, Modules
 from stackpin._wheels.usages.code import (
     Class,

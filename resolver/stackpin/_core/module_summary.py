@@ -8,7 +8,7 @@ from enum import IntEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stackpin._wheels.python_source import outline, parse
+from stackpin._core.python_syntax import outline, parse
 
 _TYPE_ALIAS = re.compile(r"^( *)type +(\w+)(?:\[.*\])? *=", re.M)  # a newer Python's syntax
 _MODULE_GETATTR = re.compile(r"def __getattr__\(\s*(?!self|cls)")
