@@ -427,4 +427,4 @@ def test_a_script_that_parses_its_options(built, write):
 def test_a_scripts_variables_count_where_they_surely_reach_the_server(write, matrix, lines, is_set):
     text = "pip install vllm==0.8.5\n" + lines.replace("SERVE", "vllm serve m --port 1")
     (found,) = read_all(write("run.sh", text), matrix)
-    assert found.stack.launch.env == ({"VLLM_USE_V1": "0"} if is_set else {})
+    assert (found.stack.launch.env.get("VLLM_USE_V1") == "0") is is_set

@@ -28,6 +28,7 @@ from stackpin._inputs.detect import read_inputs
 from stackpin._inputs.input_target import states_python
 from stackpin._inputs.parsed import (
     COMPOSE,
+    DOCKER_RUN,
     KUBERNETES,
     PIP_FREEZE,
     PIXI_LOCK,
@@ -330,7 +331,7 @@ def _is_unrelated_service(reading: ParsedInput, scope: InstallContext) -> bool:
 def _require_packages(planned: Sequence[_Planned], matrix: Matrix) -> None:
     """Refuse an input without packages. Among services, pods or environments, one is enough."""
     filled = [_may_hold_packages(each, matrix) for each in planned]
-    shared = (COMPOSE, KUBERNETES, PIXI_LOCK, PIXI_MANIFEST)
+    shared = (COMPOSE, DOCKER_RUN, KUBERNETES, PIXI_LOCK, PIXI_MANIFEST)
     services = any(
         f for f, each in zip(filled, planned, strict=True) if each.reading.format in shared
     )

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stackpin._core.finding import Finding, Location
+from stackpin._core.stack import Launch
 from stackpin._core.target import DOCKER_CPUS
 from stackpin._core.text import redact
 from stackpin._inputs.parsed import Branch, InstallContext, ParsedInput, unread_finding, unread_note
@@ -73,7 +74,35 @@ def in_every_branch(read: Callable[[Choices], ParsedInput]) -> ParsedInput:
         for each in dict.fromkeys(chain(*built_in))
     )
     first = replace(first, venvs=venvs, torch_in_doubt=in_doubt, compilations=compilations)
+    containers = tuple(dict.fromkeys(run for _, parsed in readings for run in parsed.containers))
+    launch = _in_common([parsed.launch for _, parsed in readings if parsed.launch.args])
+    first = replace(first, containers=containers, launch=launch or first.launch)
     return replace(first, select=select, target=target, findings=tuple(shared), branches=branches)
+
+
+def _in_common(launches: Sequence[Launch]) -> Launch | None:
+    """The first one's command, with the flags and variables that no branch changes."""
+    if not launches:
+        return None
+    grouped = [[tuple(group) for group in _by_flag(each.args)] for each in launches]
+    command, *flags = grouped[0]
+    alike = [groups[1:] for groups in grouped if groups[0] == command]
+    kept = [flag for flag in flags if all(flag in others for others in alike)]
+    more = ["$FLAGS"] * any(len(others) > len(kept) for others in alike)  # it may have others
+    env = {
+        name: value if all(each.env.get(name) == value for each in launches) else f"${name}"
+        for launch in launches
+        for name, value in launch.env.items()
+    }
+    return Launch((*command, *chain(*kept), *more), env)
+
+
+def _by_flag(args: Sequence[str]) -> list[list[str]]:
+    groups: list[list[str]] = [[]]
+    for word in args:
+        groups += [[]] * word.startswith("--")
+        groups[-1].append(word)
+    return groups
 
 
 def _as_stopped(parsed: ParsedInput, place: Location) -> ParsedInput:

@@ -8,6 +8,7 @@ from stackpin._core.stack import Launch, Pin
 from stackpin._core.target import TargetSpec
 from stackpin._inputs.parsed import (
     PIP_FREEZE,
+    SCRIPT,
     TRTLLM_ENGINE,
     InstallContext,
     ParsedInput,
@@ -15,6 +16,7 @@ from stackpin._inputs.parsed import (
 from stackpin._inputs.pins import (
     merge_by_name,
 )
+from stackpin._matrix.commands import server_start
 
 
 def combine(inputs: Sequence[ParsedInput], context: InstallContext) -> list[ParsedInput]:
@@ -30,7 +32,8 @@ def combine(inputs: Sequence[ParsedInput], context: InstallContext) -> list[Pars
         else:
             merged[host] = _merge(merged[host], parsed)
     machines = [r for r in merged if r.observed and (r.target.gpus or r.target.driver)]
-    stacks = [r for r in merged if r.select or r.image or r.findings]
+    stacks = [r for r in merged if r.select or r.image or r.findings or r.launch.args]
+    stacks = _with_starts(stacks, context)
     stacks = [each for stack in stacks for each in _in_images(stack, stacks)]
     stacks = [each for stack in stacks for each in _by_python(stack)]
     return [each for stack in stacks for each in _on_machines(stack, machines)] or merged[:1]
@@ -78,6 +81,33 @@ def _merge(first: ParsedInput, second: ParsedInput) -> ParsedInput:
         findings=first.findings + second.findings,
         branches=(),
     )
+
+
+def _with_starts(stacks: list[ParsedInput], context: InstallContext) -> list[ParsedInput]:
+    """A script that only starts a server does so in each stack that starts none itself."""
+
+    def is_idle(stack: ParsedInput) -> bool:
+        has_packages = bool(stack.select or stack.image)
+        return has_packages and not server_start(stack.launch.args, stack.image, context.matrix)
+
+    starts = [
+        s for s in stacks if s.format == SCRIPT and s.launch.args and not (s.select or s.image)
+    ]
+    if not (starts and (idle := list(filter(is_idle, stacks)))):
+        return stacks
+    started = [
+        replace(
+            stack,
+            name=f"{stack.name} + {script.name}",
+            launch=Launch(script.launch.args, {**stack.launch.env, **script.launch.env}),
+            launch_location=script.launch_location,
+            launch_is_locked=False,
+            findings=stack.findings + script.findings,
+        )
+        for stack in idle
+        for script in starts
+    ]
+    return [*started, *(each for each in stacks if each not in (*starts, *idle))]
 
 
 def _in_images(stack: ParsedInput, stacks: Sequence[ParsedInput]) -> Iterator[ParsedInput]:

@@ -5,8 +5,7 @@ Most readers are imported only when their format is met, which keeps `check` qui
 
 import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -75,6 +74,7 @@ _INSTALL = (
     r"|\A#!(?s:.*?)^[ \t]*+(?:uv sync|poetry install|conda env create)\b"
 )
 _SERVE = r"(?:\b\w++[ -]serve|-m \w++\.(?:entrypoints|launch_server)\S*+)(?= )(?:\\[ \t]*+\n|.)*+"
+_START = rf"\b(?:docker|podman|nerdctl)(?: container)? run\b|{_SERVE}"
 _ASSIGNMENT = (
     r"""^[ \t]*+(?:export )?(\w++)=((?:"[^"\n]*+"|'[^'\n]*+'|[^\s;])*+)[ \t]*+(?:#.*+)?$"""
 )
@@ -136,6 +136,11 @@ def read_content(
     else:
         bare = Source(without_log_marks(plain), name)
         inputs = [_read_plain(Source(without_prompts(bare.text), name), bare, matrix)]
+        if inputs[0].containers:
+            from stackpin._inputs.docker.runs import read_runs
+
+            runs = read_runs(inputs[0], _read_named_lock, matrix)
+            inputs = [*inputs * bool(inputs[0].select or not runs), *runs]
     return [_with_header(parsed, whole.text) for parsed in inputs]
 
 
@@ -160,7 +165,7 @@ def _read_code(source: Source, matrix: Matrix) -> ParsedInput | None:
 
 def _has_content(parsed: ParsedInput) -> bool:
     machine = parsed.observed and (parsed.target.gpus or parsed.target.driver)
-    return bool(parsed.select or parsed.image or machine or parsed.findings)
+    return bool(parsed.select or parsed.image or machine or parsed.findings or parsed.launch.args)
 
 
 def _read_folder(folder: Path, matrix: Matrix) -> list[ParsedInput]:
@@ -195,7 +200,7 @@ def _read_report(
 
 def _is_script(source: Source) -> bool:
     """Its lines and heredocs may look like any other format."""
-    return _is_shell(source) and bool(source.search(_INSTALL))
+    return _is_shell(source) and bool(source.search(_INSTALL) or source.search(_START))
 
 
 def _is_shell(source: Source) -> bool:
@@ -403,16 +408,16 @@ def _read_mixed(
     is_script = _is_script(source)
     if dump.select and (from_a_tool or not stated) and not is_script:
         return _with_launch(dump, with_prompts)
-    if source.search(_INSTALL) or (not stated and "install " in with_prompts.text):
+    starts = not (stated or from_a_tool) and source.search(_START)
+    if starts or source.search(_INSTALL) or (not stated and "install " in with_prompts.text):
         from stackpin._inputs.scripts.reader import read_script
 
         script = read_script(with_prompts, _read_named_lock, matrix)
-        script = replace(script, launch=Launch(env=_surely_set(dump.launch.env, with_prompts)))
         is_dump = bool(from_a_tool) and not is_script
-        return _with_launch(
-            replace(script, target=script.target.over(dump.target), observed=is_dump),
-            with_prompts,
-        )
+        script = replace(script, target=script.target.over(dump.target), observed=is_dump)
+        if script.launch.args or script.containers or not script.select:
+            return script
+        return _with_launch(script, with_prompts)
     if from_a_tool:
         return dump
     if not stated and found.invalid and _lists_names(source, found):
@@ -453,15 +458,6 @@ def _with_launch(parsed: ParsedInput, source: Source) -> ParsedInput:
     args = tuple(each.strip("\"'`") for word in words for each in expand(word, variables).split())
     launch = Launch(args, parsed.launch.env)
     return replace(parsed, launch=launch, launch_location=source.at(shown[words]))
-
-
-def _surely_set(variables: Mapping[str, str], source: Source) -> dict[str, str]:
-    """Those that are named once: exported outside any indented block, or on the server's line."""
-    exported = source.find_all(r"^export((?: \w++=[\w:,.-]++)++)")
-    leading = source.find_all(rf"^((?:\w++=\S++(?: |\\\n)++)++)(?:python\S*+ )?{_SERVE}")
-    words = {word for found in (*exported, *leading) for word in found[1].split()}
-    named = Counter(re.findall(r"\w++", source.text)) if words else Counter()
-    return {n: value for n, value in variables.items() if f"{n}={value}" in words and named[n] == 1}
 
 
 def _assigned_once(source: Source) -> dict[str, str]:

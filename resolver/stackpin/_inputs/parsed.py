@@ -24,6 +24,7 @@ from stackpin._matrix.store import Matrix
 # These formats have their own rules for combining with other inputs.
 COMPOSE = "Compose"
 CONDA_ENVIRONMENT = "conda environment"
+DOCKER_RUN = "docker run"
 KUBERNETES = "Kubernetes"
 PIXI_LOCK = "pixi lock"
 PIXI_MANIFEST = "pixi manifest"
@@ -102,6 +103,15 @@ class Branch(Struct, frozen=True):
     findings: tuple[Finding, ...]  # beside those that every branch has
 
 
+class ContainerRun(Struct, frozen=True):
+    """A script's `docker run`, with its variables filled in."""
+
+    arguments: tuple[tuple[str, Location], ...]
+    exported: tuple[tuple[str, str], ...]
+    top: str  # the project's folder on the disk
+    workdir: str  # the script's, with `top` as the root
+
+
 class BuildFlags(Struct, frozen=True):
     """What the command line says about the Dockerfiles among the inputs."""
 
@@ -159,6 +169,7 @@ class ParsedInput(Struct, frozen=True):
     service_without_gpu: bool = False  # a Compose service that shows no sign of using a GPU
     findings: tuple[Finding, ...] = ()
     branches: tuple[Branch, ...] = ()  # if there are any, `select` is only the first one's
+    containers: tuple[ContainerRun, ...] = ()  # those that a script starts
     engine_folders: tuple[str, ...] = ()  # that its commands build engines into
     builders: tuple["ParsedInput", ...] = ()  # the stages and services whose engines it is handed
     compilations: tuple[Compilation, ...] = ()  # of what is no pin: checkouts and programs

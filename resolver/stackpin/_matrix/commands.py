@@ -48,17 +48,21 @@ def command_reading(matrix: Matrix, engine: Engine) -> CommandReading:
     return matrix.once(command_readings).get(engine.name, CommandReading())
 
 
+def servers(matrix: Matrix) -> list[Engine]:
+    """The engines whose command names a model."""
+    return [engine for engine in engines(matrix).values() if "model" in engine.options]
+
+
 def server_start(
     args: Sequence[str], image: str | None, matrix: Matrix
 ) -> tuple[Engine, int] | None:
     """The engine that `args` start, and the place of its first argument."""
-    servers = [engine for engine in engines(matrix).values() if "model" in engine.options]
-    for engine in servers:
+    for engine in servers(matrix):
         if (start := _after_program(args, engine)) is not None:
             return engine, start
     # An engine's own image has the server as its entry point, so only the arguments are written.
     named = set(re.split(r"[/:_-]", (image or "").lower()))
-    own = next((engine for engine in servers if engine.name in named), None)
+    own = next((engine for engine in servers(matrix) if engine.name in named), None)
     is_argument = args and (args[0].startswith("-") or _HUB_ID.fullmatch(args[0]))
     is_folder = args[1:] and args[0].startswith("/") and args[1].startswith("--")
     if own and (is_argument or (is_folder and not _PROGRAM.search(args[0]))):

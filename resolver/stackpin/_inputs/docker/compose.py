@@ -17,6 +17,7 @@ from stackpin._inputs.docker.container import (
     SHM,
     as_list,
     as_mapping,
+    dotenv,
     line_of,
     read_pulled,
     script_lines,
@@ -55,7 +56,7 @@ def read_compose(
 ) -> Iterator[ParsedInput]:
     project = _Project()
     services = project.services(document, source)
-    variables = _dotenv(os.path.join(os.path.dirname(source.name), ".env")) | dict(os.environ)
+    variables = dotenv(os.path.join(os.path.dirname(source.name), ".env")) | dict(os.environ)
     every = {
         n: _Service(d.keys, d.source, variables, read_file, matrix, flags)
         for n, d in services.items()
@@ -76,7 +77,7 @@ def read_compose(
 
 def compose_recipes(source: Source, matrix: Matrix) -> Iterator[Recipe]:
     """How each service is built."""
-    variables = _dotenv(os.path.join(os.path.dirname(source.name), ".env"))
+    variables = dotenv(os.path.join(os.path.dirname(source.name), ".env"))
     for name, each in _Project().services(load_yaml(source), source).items():
         service = _Service(each.keys, each.source, variables, _reads_nothing, matrix)
         if each.keys.get("build") and "dockerfile_inline" not in as_mapping(each.keys["build"]):
@@ -248,9 +249,7 @@ class _Service(Struct):
     def _environment(self) -> dict[str, str]:
         env: dict[str, str] = {}
         for file in as_list(self.keys.get("env_file")):
-            env |= _dotenv(
-                os.path.join(self.folder, self._text(as_mapping(file).get("path", file)))
-            )
+            env |= dotenv(os.path.join(self.folder, self._text(as_mapping(file).get("path", file))))
         return env | self._pairs(self.keys.get("environment"))
 
     def _text(self, value: object) -> str:
@@ -344,9 +343,3 @@ class _Project:
         message = f"what {redact(path, 300)} overrides is not judged"
         fix = "Check the merged file: docker compose config | stackpin check -"
         self.findings.append(unread_finding(message, Location(source.name, 1), fix))
-
-
-def _dotenv(path: str) -> dict[str, str]:
-    text = read_text(path) if os.path.isfile(path) else ""
-    rows = re.findall(r"^(?:export )?[ \t]*+(\w++)[ \t]*+=[ \t]*+(.*)", text, re.MULTILINE)
-    return {name: " ".join(split(value.partition(" #")[0], {})) for name, value in rows}

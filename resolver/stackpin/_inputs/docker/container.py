@@ -1,5 +1,6 @@
-"""A container as a YAML file describes it: an image, a command and variables."""
+"""A container as a YAML file or `docker run` describes it: an image, a command and variables."""
 
+import os
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
@@ -16,7 +17,7 @@ from stackpin._inputs.docker.options import BuildOptions
 from stackpin._inputs.parsed import ParsedInput, ReadFile, unread_finding
 from stackpin._inputs.scripts.follow import Locate
 from stackpin._inputs.shell import split
-from stackpin._inputs.text import Source
+from stackpin._inputs.text import Source, read_text
 from stackpin._matrix.store import Matrix
 
 SHM = "/dev/shm"
@@ -109,3 +110,9 @@ def as_mapping(value: object) -> dict[str, Any]:
 
 def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def dotenv(path: str) -> dict[str, str]:
+    text = read_text(path) if os.path.isfile(path) else ""
+    rows = re.findall(r"^(?:export )?[ \t]*+(\w++)[ \t]*+=[ \t]*+(.*)", text, re.MULTILINE)
+    return {name: " ".join(split(value.partition(" #")[0], {})) for name, value in rows}

@@ -11,6 +11,7 @@ from itertools import dropwhile
 
 from msgspec.structs import replace
 
+from stackpin._core.deployment import WRITTEN_FOR
 from stackpin._core.finding import Finding
 from stackpin._core.remedy import advice
 from stackpin._core.target import TargetSpec
@@ -30,6 +31,7 @@ from stackpin._inputs.scripts.environments import found_by
 from stackpin._inputs.scripts.file_commands import is_shell_script, text_file
 from stackpin._inputs.scripts.image_files import IN_PATH
 from stackpin._inputs.scripts.installers import uv_run
+from stackpin._inputs.scripts.starts import launch_from, main_start, other_starts
 from stackpin._inputs.scripts.unfollowed import (
     may_change_packages,
 )
@@ -70,7 +72,10 @@ def _read(build: Build) -> ParsedInput:
     may_hide_torch = bool(base and base.version_of("torch") and installs.may_hide_image)
     uses_image = base and base.holds_packages and not installs.names_a_framework()
     open_pythons = None if python or uses_image else installs.open_pythons
+    # A serving script that stackpin wrote states its settings in variables that it does not export.
+    start = None if WRITTEN_FOR in environment else main_start(stage.script.servers)
     findings = (
+        *other_starts(stage.script.servers if start else ()),
         *_build_findings(build, stage, environment),
         *_image_findings(build, stage, image, argv),
         *_environment_notes(stage, own, python),
@@ -82,7 +87,7 @@ def _read(build: Build) -> ParsedInput:
         TargetSpec(python=python, cpu=stage.cpu),
         requires_python=open_pythons,
         picks_python=bool(open_pythons),
-        launch=launch_of(argv, environment),
+        launch=launch_from(start, argv[3:]) if start else launch_of(argv, environment),
         launch_location=stage.started if options.command is None else None,
         in_container=True,
         added_toolkit=stage.toolkit,
@@ -140,6 +145,9 @@ def _start(stage: Stage, options: BuildOptions) -> Sequence[str]:
     for folder, target in options.mounts.items():
         files.mount(folder, target)
     stops_at, script.unknown_program = script.choices.stops_at, None
+    stage.leave_build()
+    script.variables |= options.environment
+    script.export([*stage.env, *options.environment])
     argv = _follow(_command_line(stage, options), stage, options)
     if is_shell(argv) and argv[3:] and re.search(_RUNS_ITS_ARGUMENTS, argv[2]):
         _follow(argv[3:], stage, options)
@@ -152,7 +160,6 @@ def _start(stage: Stage, options: BuildOptions) -> Sequence[str]:
 def _follow(argv: Sequence[str], stage: Stage, options: BuildOptions) -> Sequence[str]:
     script, argv = stage.script, _with_script(argv, stage, options)
     if is_shell(argv):
-        script.variables |= options.environment
         script.run(argv[2], options.scripts.get(argv[2], lambda _offset: stage.start_location))
     elif argv and may_change_packages(argv, None, script.files, script.installs.matrix):
         script.installs.not_followed(" ".join(argv), stage.start_location)

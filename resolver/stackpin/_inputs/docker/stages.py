@@ -94,6 +94,14 @@ class Stage(Struct):
         own = ParsedInput("", "", select, image=self.image, image_location=self.location)
         return (*self.builders, own)[-_MAX_BUILDERS:]
 
+    def leave_build(self) -> None:
+        """An image keeps its ENV and its SHELL, but no ARG, and no server that a step started."""
+        script = self.script
+        script.variables = {
+            n: v for n, v in script.variables.items() if n in self.env or not n.isidentifier()
+        }
+        script.empty, script.servers = script.empty.intersection(self.env), ()
+
     def child(self) -> "Stage":
         """It inherits the stage's ARGs too."""
         installs, variables = self.script.installs.copy(), {**self.script.variables}
@@ -218,11 +226,7 @@ class Build:
             made = build.last_stage().child()
             script = made.script
             script.installs.files = script.files.continued_by(stage.script.files)
-            # An image keeps its ENV and its SHELL, but no ARG.
-            script.variables = {
-                n: v for n, v in script.variables.items() if n in made.env or not n.isidentifier()
-            }
-            script.empty = script.empty.intersection(made.env)
+            made.leave_build()
             self.bases.append(base)
             return replace(made, image_needs=())
         return stage

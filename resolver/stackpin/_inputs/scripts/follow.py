@@ -1,4 +1,4 @@
-"""Follow a shell script to find its install commands. Nothing is run.
+"""Follow a shell script to find what it installs and starts. Nothing is run.
 
 `Script` walks the tree from `syntax.py` as a shell would. Each node gives an exit status: true,
 false, or `_Open` where the text does not say. If an open status matters to what is installed,
@@ -7,7 +7,7 @@ false, or `_Open` where the text does not say. If an open status matters to what
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from stackpin._core.finding import Location
 from stackpin._core.text import printable
 from stackpin._inputs.branches import Choices
 from stackpin._inputs.built_engines import engine_folders
+from stackpin._inputs.parsed import ContainerRun
 from stackpin._inputs.scripts import gpu_programs
 from stackpin._inputs.scripts.conditions import matches, test_holds
 from stackpin._inputs.scripts.environments import (
@@ -47,6 +48,7 @@ from stackpin._inputs.scripts.installers import build_program, conda, python_too
 from stackpin._inputs.scripts.installs import Installs
 from stackpin._inputs.scripts.makefiles import Makefile
 from stackpin._inputs.scripts.patches import source_edits
+from stackpin._inputs.scripts.starts import Start, first_words, starts_container, starts_server
 from stackpin._inputs.scripts.syntax import (
     Block,
     Case,
@@ -79,6 +81,7 @@ _MAX_FILES_RUN = 100
 _MAX_ROUNDS = 30
 _ACTIVE = "(environment)"  # kept among the variables, since it lasts as long as they do
 _STOPS = "(set -e)"  # likewise
+_EXPORTED = "(export)"  # likewise; the names with spaces between them, or * after `set -a`
 _SHELLS = ("sh", "bash", "dash", "zsh", "su", "runuser")
 _TESTS = ("[", "[[", "test")
 # Their failure is an answer. Any other command is taken to succeed, or the build would stop.
@@ -129,6 +132,8 @@ class Script(Struct):
     empty: frozenset[str] = frozenset()  # the ARGs that have no default
     functions: dict[str, Node] = {}
     engine_folders: tuple[str, ...] = ()
+    servers: tuple[Start, ...] = ()
+    containers: tuple[ContainerRun, ...] = ()
     files_run: int = 0
     words_read: int = 0  # a long word counts as several
     failed: bool = False  # the last command was `false`, which surely ran
@@ -147,6 +152,12 @@ class Script(Struct):
 
     def activate(self, venv: str) -> None:
         self.variables[_ACTIVE] = venv
+
+    def export(self, names: Iterable[str]) -> None:
+        self.variables[_EXPORTED] = " ".join({*self._exported_names(), *names})
+
+    def _exported_names(self) -> list[str]:
+        return self.variables.get(_EXPORTED, "").split()
 
     # Control flow
 
@@ -390,10 +401,13 @@ class Script(Struct):
             arguments = [*arguments, *((word, arguments[0][1]) for word in words)]
         if command.input and arguments:
             given = self._heredoc(command.input, arguments, place)
-        assigned, rest = without_prefixes(arguments, inits(self.installs.matrix))
+        matrix = self.installs.matrix
+        assigned, rest = without_prefixes(arguments, inits(matrix), matrix.once(first_words))
         self._wrappers(arguments, len(arguments) - len(rest), assigned)
         output = self._prints(rest, given) if rest else Written("")
         rest = [*rest, *self._redirect(command, rest, text, output, place)]
+        if text.startswith("export "):
+            self.export(name for word, _ in arguments[1:] for name in re.findall(r"^\w+", word))
         if not rest:
             self._assign(assigned, place)
             return True, None
@@ -470,10 +484,11 @@ class Script(Struct):
 
     def _assign(self, assigned: dict[str, str], place: _Place) -> None:
         for name, value in assigned.items():
-            if name.endswith("+"):
-                name = name[:-1]
-                value = f"{self.variables.get(name, '')} {value}"
-            self.variables[name] = f"${name}" if place.may_not_run else value
+            name, old = name.rstrip("+"), self.variables.get(name.rstrip("+"), "")
+            value = value if name in assigned else f"{old} {value}"
+            if place.may_not_run:  # if it only adds words, the old ones are there either way
+                value = f"{old} ${name}" if old and value.startswith(f"{old} ") else f"${name}"
+            self.variables[name] = value
 
     def _prints(self, arguments: list[Argument], given: Written | None) -> Written | None:
         words = [word for word, _ in arguments]
@@ -525,6 +540,12 @@ class Script(Struct):
         if program == "set" and (flag := re.match(r"set ([-+])[a-z]*e", " ".join(words))):
             self.variables.pop(_STOPS, None)
             self.variables |= {_STOPS: ""} if flag[1] == "-" else {}
+        if program == "set" and re.match("set -[a-z]*a", " ".join(words)):
+            self.export("*")
+        if program == "unset" and not place.may_not_run:
+            self.variables = {n: v for n, v in self.variables.items() if n not in words[1:]}
+        if program not in self.functions:
+            self._starts(arguments, assigned)
         if words[:2] == ["set", "--"]:
             self._set_arguments(words[2:])
         elif program == "shift":
@@ -577,6 +598,20 @@ class Script(Struct):
                 self.installs.commands += (text,)
             built = engine_folders(words, self.installs.matrix)
             self.engine_folders += tuple(map(self.files.path, built))
+
+    def _starts(self, arguments: list[Argument], assigned: dict[str, str]) -> None:
+        words = [word for word, _ in arguments]
+        is_container = starts_container(words)
+        if not (is_container or starts_server(words, self.installs.matrix)):
+            return
+        names = self._exported_names()
+        known = ((n, v) for n, v in self.variables.items() if n.isidentifier())
+        env = {n: v for n, v in known if n in names or "*" in names} | assigned
+        if is_container:
+            top, folder = self.files.contexts[0], self.files.workdir
+            self.containers += (ContainerRun(tuple(arguments), tuple(env.items()), top, folder),)
+        else:
+            self.servers += (Start(tuple(words), env, arguments[0][1]),)
 
     def _report(self, arguments: list[Argument], given: Written | None) -> bool | None:
         """A command that is not followed is reported if it may install, and taken to succeed."""

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -67,12 +67,17 @@ class Call(Struct, frozen=True):
 
 
 def without_prefixes(
-    arguments: list[Argument], inits: Collection[str] = ()
+    arguments: list[Argument], inits: Collection[str] = (), starts: Collection[Sequence[str]] = ()
 ) -> tuple[dict[str, str], list[Argument]]:
-    """Split off the variables and wrappers, such as `sudo`, that come before a command."""
+    """Split off the variables and wrappers, such as `sudo`, that come before a command.
+
+    `starts`: the first words of more commands that are sure to be no wrapper's own.
+    """
     assigned = {}
     words = [word.rpartition("/")[2] for word, _ in arguments]
-    last_known = max((i for i, w in enumerate(words) if _KNOWN_PROGRAM.fullmatch(w)), default=-1)
+    known = {i for i, word in enumerate(words) if _KNOWN_PROGRAM.fullmatch(word)}
+    known |= {i for i in range(len(words)) for s in starts if words[i : i + len(s)] == [*s]}
+    last_known = max(known, default=-1)
     wrapped = False
     for index, word in enumerate(words):
         if assignment := ASSIGNMENT.fullmatch(arguments[index][0]):
@@ -86,7 +91,7 @@ def without_prefixes(
         ):
             wrapped = True
         elif not arguments[index][0].startswith("-"):
-            wrappers_own = wrapped and index < last_known and not _KNOWN_PROGRAM.fullmatch(word)
+            wrappers_own = wrapped and index < last_known and index not in known
             if not wrappers_own:
                 return assigned, arguments[index:]
     return assigned, []

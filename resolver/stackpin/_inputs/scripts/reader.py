@@ -5,18 +5,20 @@ import posixpath
 import re
 from functools import cache
 
+from stackpin._core.stack import Launch
 from stackpin._core.target import TargetSpec
 from stackpin._inputs.branches import Choices, in_every_branch
 from stackpin._inputs.parsed import SCRIPT, ParsedInput, ReadFile
 from stackpin._inputs.scripts.follow import Script
 from stackpin._inputs.scripts.image_files import BuildFiles, project_top
 from stackpin._inputs.scripts.installs import Installs
+from stackpin._inputs.scripts.starts import launch_from, main_start, other_starts
 from stackpin._inputs.text import PROMPT, Source
 from stackpin._matrix.store import Matrix
 
 
 def read_script(source: Source, read_file: ReadFile, matrix: Matrix) -> ParsedInput:
-    """Read install commands as a shell script, a README or a terminal shows them."""
+    """Read commands as a shell script, a README or a terminal shows them."""
     text = PROMPT.sub(lambda line: " " * (line.start(1) - line.start()) + line[1], source.text)
     # An apostrophe in a sentence would open a quote.
     text = re.sub(r"(?<=[a-z])'(?=[a-z]{1,2}\b)", " ", text)
@@ -31,9 +33,10 @@ def read_script(source: Source, read_file: ReadFile, matrix: Matrix) -> ParsedIn
         files.copy(".", ".")
         files.copy(".", "/")
         installs = Installs(files, read_once, matrix)
-        Script(installs, choices, dict.fromkeys(("0", "BASH_SOURCE"), own_path)).run(
-            text, source.at
-        )
+        script = Script(installs, choices, dict.fromkeys(("0", "BASH_SOURCE"), own_path))
+        script.run(text, source.at)
+        start = main_start(script.servers)
+        found = installs.reported() if installs.steps or text.startswith("#!") else ()
         return ParsedInput(
             source.name,
             SCRIPT,
@@ -47,7 +50,10 @@ def read_script(source: Source, read_file: ReadFile, matrix: Matrix) -> ParsedIn
             edits=installs.edits,
             torch_in_doubt=installs.torch_in_doubt,
             compilations=tuple(installs.compilations.values()),
-            findings=installs.reported() if installs.steps or text.startswith("#!") else (),
+            findings=(*found, *other_starts(script.servers)),
+            launch=launch_from(start) if start else Launch(),
+            launch_location=start.location if start else None,
+            containers=script.containers,
         )
 
     return in_every_branch(read)

@@ -16,6 +16,7 @@ from stackpin._matrix.engines import Builder, Engine, engines
 from stackpin._matrix.images import describe_image, same_release
 from stackpin._matrix.store import Matrix
 
+_ONLY_ASKS = ("--help", "--version")
 _RUN_ANOTHER = ("exec", "env", "mpirun", "tini", "nohup")
 _SHORTEST_FLAG = 9  # getopt takes the start of a name
 
@@ -36,7 +37,7 @@ def check_deployment(context: Context) -> Iterator[Finding]:
 def _lacks_repository(args: Sequence[str], engine: Engine) -> bool:
     names = [posixpath.basename(word) for word in args if word.startswith("-") or "=" not in word]
     runs = names and (names[0] in (engine.serve[0], *_RUN_ANOTHER) or names[0].endswith(".sh"))
-    if not runs or engine.serve[0] not in names or any("$" in w or w == "--help" for w in args):
+    if not runs or engine.serve[0] not in names or any("$" in w or w in _ONLY_ASKS for w in args):
         return False
     given = [name for word in args if len(name := word.partition("=")[0]) >= _SHORTEST_FLAG]
     return not any(flag.startswith(name) for flag in engine.repository_flags for name in given)

@@ -122,7 +122,10 @@ def cap_findings(context: Context, member: Member) -> Iterator[Finding]:
         pin = context.stack.pins.get(cap.package)
         if pin and pin.version and not cap.specifier.contains(pin.version, prereleases=True):
             other = context.member(pin)
-            message = f"{member} admits {other}, but {cap.by} soon after requires {cap.text}"
+            message = (
+                f"{member} admits {other}, but {cap.by} soon after requires {cap.text}, "
+                "so its use of that package may fail"
+            )
             remedy = ChangePins((PinChange(cap.package, pin.version, cap.specifier),))
             found = context.finding(
                 kinds.LATER_CAP, "warning", [member, other], message, [remedy], [cap.evidence]

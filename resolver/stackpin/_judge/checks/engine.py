@@ -148,7 +148,8 @@ def _misspelt_flags(context: Context) -> Iterator[Finding]:
         taken = spellings_for(engine, switch, version, context.matrix)
         if used and taken and set(used).isdisjoint(taken):
             member = context.member(context.stack.pins[engine.package])
-            message = f"{member} does not take {used[0]}"
+            effect = "exits on it" if used[0].startswith("-") else "runs as if it were not set"
+            message = f"{member} does not take {used[0]}, and {effect}"
             remedy = RespellFlag(add=(taken[0],), drop=(used[0],))
             evidence = [Evidence("measured", source.filename)]
             yield context.finding(

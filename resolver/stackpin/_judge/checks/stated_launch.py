@@ -15,9 +15,14 @@ from stackpin._matrix.commands import server_start
 
 def check_stated_launch(context: Context) -> list[Finding]:
     launch, serving = context.stack.launch, context.serving
+    started = (
+        server_start(launch.args, context.stack.image, context.matrix) if launch.args else None
+    )
+    if started and serving and not context.find(started[0].package):
+        message = f"the command starts {started[0].name}, which the stack is not seen to have"
+        return [context.finding(kinds.LAUNCH_FLAG, "unknown", (), message, (), ())]
     if serving is None or not (launch.args or context.target.model):
         return []
-    started = server_start(launch.args, context.stack.image, context.matrix)
     own = launch.args[started[1] :] if started and started[0] is serving.engine else ()
     method = stated_method(launch, serving.engine)
     if not (own or method or context.target.model):

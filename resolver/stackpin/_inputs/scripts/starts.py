@@ -1,0 +1,66 @@
+"""The commands of a script that start a server or a container, and the launch that they give."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from stackpin._core.finding import Finding, Location
+from stackpin._core.stack import Launch
+from stackpin._core.text import listing, printable
+from stackpin._inputs.parsed import unread_note
+from stackpin._matrix.commands import server_start, servers
+from stackpin._matrix.store import Matrix
+
+# Other programs, such as `ssh` and `pkill`, may name a server without starting it here.
+_RUNS_A_SERVER = re.compile(r"python[0-9.]*|\$.*|srun|mpirun|numactl|taskset|setsid|nsys")
+_OTHER_SERVER = re.compile(r"\w+\.entrypoints\.[\w.]*server")  # only rules know its flags
+_DOCKERS = ("docker", "podman", "nerdctl", "nvidia-docker")
+_OWN_ARGUMENTS = ("$@", "${@}", "$*")
+
+
+class Start(Struct, frozen=True):
+    """A server's command, with its variables filled in."""
+
+    words: tuple[str, ...]
+    exported: Mapping[str, str]
+    location: Location
+
+
+def starts_server(words: Sequence[str], matrix: Matrix) -> bool:
+    program, found = posixpath.basename(words[0]), server_start(words, None, matrix)
+    is_server = found or any(map(_OTHER_SERVER.fullmatch, words[2:4]))
+    is_own = found and any(command[0] == program for command in found[0].start_commands)
+    is_run = is_own or _RUNS_A_SERVER.fullmatch(program)
+    return bool(is_server and is_run) and {"-h", "--help"}.isdisjoint(words)
+
+
+def starts_container(words: Sequence[str]) -> bool:
+    is_docker = posixpath.basename(words[0]) in _DOCKERS
+    return is_docker and (words[1:2] == ["run"] or words[1:3] == ["container", "run"])
+
+
+def first_words(matrix: Matrix) -> list[Sequence[str]]:
+    """Those of the commands that start a server or a container."""
+    commands = (each for engine in servers(matrix) for each in engine.start_commands)
+    return [*commands, *((name, "run") for name in _DOCKERS)]
+
+
+def main_start(starts: Sequence[Start]) -> Start | None:
+    """The one with the most flags."""
+    return max(reversed(starts), key=lambda s: sum(w[:2] == "--" for w in s.words), default=None)
+
+
+def launch_from(start: Start, given: Sequence[str] = ()) -> Launch:
+    """`given`: the script's own arguments, if they are known."""
+    words = (given if given and word in _OWN_ARGUMENTS else [word] for word in start.words)
+    return Launch(tuple(word for each in words for word in each), start.exported)
+
+
+def other_starts(starts: Sequence[Start]) -> Iterator[Finding]:
+    main = main_start(starts)
+    others = dict.fromkeys(s.location for s in starts if main and s.words != main.words)
+    if main and others:
+        places = listing(f"{printable(each.file)}:{each.line}" for each in others)
+        yield unread_note(f"only this start of a server is judged, not {places}", main.location)

@@ -1,0 +1,122 @@
+"""The servers and containers that a script starts."""
+
+import pytest
+
+from stackpin._commands.check import check
+from stackpin._core.errors import InputError
+from stackpin._core.target import TargetSpec
+from stackpin._output.check import check_summary
+
+IMAGE = "vllm/vllm-openai:v0.8.5"
+
+
+@pytest.fixture
+def stacks(matrix, write):
+    def run(*texts, **options):
+        paths = [write(name, text) for name, text in zip(texts[::2], texts[1::2], strict=True)]
+        return check(paths, TargetSpec.of(gpus=["t4"]), matrix, offline=True, **options).stacks
+
+    return run
+
+
+def errors(stack):
+    return [each.id for each in stack.findings if each.severity == "error"]
+
+
+def command(stack):
+    return " ".join(stack.stack.launch.args)
+
+
+@pytest.mark.parametrize(
+    ("script", "started"),
+    [
+        ("vllm serve model", "vllm serve model"),
+        ('A=(--dtype half)\nA+=(--seed 1)\nvllm serve m "${A[@]}"', "m --dtype half --seed 1"),
+        ('A="--dtype half"\n[ -n "$X" ] && A="$A --seed 1"\nvllm serve m $A', "m --dtype half $A"),
+        ('go() { vllm serve "$1" --seed 1; }\ngo m', "vllm serve m --seed 1"),
+        ('C="vllm serve m --seed 1"\nnohup $C > log 2>&1 &', "vllm serve m --seed 1"),
+        ("pkill -f vllm serve --a --b\necho vllm serve --a --b\nvllm serve m", "vllm serve m"),
+        ('exec timeout 9 vllm serve m "$@"', "vllm serve m $@"),
+        ("vllm serve --help\nuv run --no-sync vllm serve m", "vllm serve m"),
+    ],
+)
+def test_a_start_is_read_as_the_shell_runs_it(stacks, write, script, started):
+    (alone,) = stacks("start.sh", f"#!/bin/bash\n{script}\n", image=IMAGE)
+    dockerfile = f'FROM {IMAGE}\nCOPY start.sh /\nENTRYPOINT ["/start.sh"]\n'
+    (built,) = stacks("Dockerfile", dockerfile)
+    assert command(alone).endswith(started)
+    assert command(built) == command(alone)
+
+
+def test_a_start_script_gets_the_containers_arguments_and_variables_but_no_arg(stacks, write):
+    write("start.sh", '#!/bin/sh\nLOCAL=1\nexec vllm serve ${A:-a} --seed ${B:-b} "$@"\n')
+    text = f'FROM {IMAGE}\nARG A=x\nENV B=2\nCOPY start.sh /\nENTRYPOINT ["/start.sh"]\n'
+    (found,) = stacks("Dockerfile", text + 'RUN vllm serve x --a --b --c\nCMD ["--port", "1"]\n')
+    assert command(found) == "vllm serve a --seed 2 --port 1"
+    assert found.stack.launch.env == {"B": "2"}
+
+
+def test_only_the_flags_of_every_branch_count(stacks):
+    script = 'pip install vllm==0.8.5\nif [ -n "$X" ]; then D=bfloat16; else D=half; fi\n'
+    (found,) = stacks("run.sh", script + "vllm serve m --dtype $D --seed 1\n")
+    assert command(found) == "vllm serve m --seed 1 $FLAGS"
+    assert not errors(found)
+
+
+def test_a_second_server_is_said_to_be_left_out(stacks):
+    (found,) = stacks("run.sh", "vllm serve a --seed 1 &\nvllm serve b\n", image=IMAGE)
+    assert any(each.message.endswith("run.sh:2") for each in found.findings)
+
+
+def test_a_start_script_is_judged_with_the_packages_beside_it(stacks):
+    start = "vllm serve m --dtype bfloat16\n"
+    (found,) = stacks("requirements.txt", "vllm==0.8.5\n", "start.sh", start)
+    assert errors(found) == ["bf16-vllm"]
+    with pytest.raises(InputError, match="give a lock, a package listing or --image"):
+        stacks("start.sh", start)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--gpus all",
+        "-dit --rm --runtime nvidia -p8000:8000 -v ~/hub:/hub --name=x",
+        '$MORE --env "HF_TOKEN=$HF_TOKEN" \\\n  --ipc host',
+    ],
+)
+def test_docker_run_is_a_container(stacks, options):
+    (found,) = stacks("run.txt", f"sudo docker run {options} {IMAGE} --model a/b --dtype bfloat16")
+    assert (found.format, found.image, errors(found)) == ("docker run", IMAGE, ["bf16-vllm"])
+
+
+def test_docker_runs_options_set_the_launch(stacks, write):
+    write("vars", "A=1\n")
+    write("go.sh", "#!/bin/sh\nvllm serve m --seed $B\n")
+    options = "--env-file vars -e B -eC=3 -v $(pwd):/app --entrypoint /app/go.sh"
+    (found,) = stacks("run.sh", f"export B=2\ndocker run --gpus 2 {options} {IMAGE}\n")
+    assert command(found) == "vllm serve m --seed 2"
+    assert found.stack.launch.env == {"A": "1", "B": "2", "C": "3"}
+    assert found.stack.launch.small_shm
+
+
+def test_each_gpu_container_is_judged_apart(stacks):
+    lines = [
+        "docker run redis",
+        "docker run --gpus all nvidia/cuda:12.4.1-base-ubuntu22.04 nvidia-smi",
+        f"docker run --gpus all {IMAGE} --model a/b",
+        'docker run --gpus all $OPTIONS "$IMAGE" a/b --port 1',
+    ]
+    known, unknown = stacks("run.sh", "\n".join(lines))
+    assert known.name.endswith("(line 3)")
+    assert "is not known: `$IMAGE`" in unknown.findings[0].message
+
+
+def test_the_summary_shows_no_secret(matrix, write):
+    path = write("run.sh", f"docker run --gpus all -e HF_TOKEN=hunter2 {IMAGE} --api-key hunter2")
+    result = check([path], TargetSpec.of(gpus=["t4"]), matrix, offline=True)
+    assert "hunter2" not in f"{check_summary(result.stacks[0], True)} {result.stacks[0].findings}"
+
+
+def test_a_start_of_another_engine_is_not_passed(stacks):
+    (found,) = stacks("run.sh", "python -m sglang.launch_server --model-path m", image=IMAGE)
+    assert any("starts sglang, which the stack is not" in each.message for each in found.findings)
