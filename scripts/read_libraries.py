@@ -12,7 +12,7 @@ from datetime import date
 from functools import partial
 from itertools import groupby
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -32,14 +32,20 @@ from stackpin._wheels.sdist import source_archive
 
 
 class Check(Struct, forbid_unknown_fields=True):
-    file: str
+    file: str | list[str]
     pattern: str
+    requires: list[str] = field(default_factory=lambda: ["{0}"])
     within: str = "(?s).*"
     when: str | None = None
+    feature: str | None = None
+    beside: str | None = None
+    without: tuple[str, ...] = ()
+    unless: str | None = None
 
 
 class Spec(Struct, forbid_unknown_fields=True):
     since: str
+    checked_since: str
     soon: int
     precautions: list[str]
     packages: list[str]
@@ -75,26 +81,34 @@ def declared(sources: SourceCache, spec: Spec, file: File) -> Iterator[LibraryBo
 
 def tested(sources: SourceCache, checks: list[Check], file: File) -> Iterator[LibraryBound]:
     members = Members(sources, file)
-    for check in (check for check in checks if check.file in members):
-        part = re.search(check.within, members.text(check.file))
-        for text in filter(None, map(spelled, re.findall(check.pattern, part[0] if part else ""))):
-            yield LibraryBound(text, "", "", check.file, check.when)
+    for check in checks:
+        paths = members.matching([check.file] if isinstance(check.file, str) else check.file)
+        part = re.search(check.within, "".join(map(members.text, paths)))
+        gates = (check.feature, check.beside, check.without, check.unless)
+        for match in re.finditer(check.pattern, part[0] if part else ""):
+            groups = match.groups()
+            after = int(groups[-1]) + 1 if groups[-1].isdigit() else None
+            lines = (template.format(*groups, next=after) for template in check.requires)
+            for text in filter(None, map(spelled, lines)):
+                yield LibraryBound(text, "", "", paths[0], check.when, None, *gates)
 
 
 def bounds_of(sources: SourceCache, spec: Spec, name: str, file: File) -> set[LibraryBound] | None:
     try:
-        found = set(declared(sources, spec, file))
+        found = set(declared(sources, spec, file) if name in spec.packages else ())
     except UnreadableMetadata:
         return None
     if name in spec.checks and file.filename.endswith(".whl"):
         checked = set(tested(sources, spec.checks[name], file))
-        found = checked | found - {LibraryBound(each.requires, "", "") for each in checked}
+        always = (each for each in checked if not (each.when or each.beside or each.without))
+        found = checked | found - {LibraryBound(each.requires, "", "") for each in always}
     return found
 
 
 def limits(bounds: set[LibraryBound]) -> set[tuple[str, str]]:
     """Each package with each clause that keeps it from a newer release."""
-    plain = (Requirement(b.requires) for b in bounds if not b.when and ";" not in b.requires)
+    always = (b for b in bounds if not (b.when or b.beside or b.without))
+    plain = (Requirement(b.requires) for b in always if ";" not in b.requires)
     clauses = ((each.name, clause) for each in plain for clause in each.specifier)
     return {(name, str(c)) for name, c in clauses if c.operator not in (">", ">=")}
 
@@ -136,14 +150,17 @@ def main() -> None:
         sources = SourceCache(index)
         for name in (name for name in spec.dated if name in (sys.argv[1:] or spec.dated)):
             write_dated(index, name, spec.since)
-        for name in (n for n in sys.argv[1:] or spec.packages if n in spec.packages):
-            files = dict(files_of(index, name, spec.since))
+        every = sorted({*spec.packages, *spec.checks})
+        for name in (n for n in sys.argv[1:] or every if n in every):
+            is_library = name in spec.packages
+            files = dict(files_of(index, name, spec.since if is_library else spec.checked_since))
             found = pool.map(partial(bounds_of, sources, spec, name), files.values())
             releases = {v: each for v, each in zip(files, found, strict=True) if each is not None}
             days = {v: date.fromisoformat((files[v].uploaded or "9999-01-01")[:10]) for v in files}
-            releases = {
-                v: {*bounds, *added_soon(releases, days, v, spec)} for v, bounds in releases.items()
-            }
+            if is_library:
+                releases = {
+                    v: {*releases[v], *added_soon(releases, days, v, spec)} for v in releases
+                }
             path = bundled_root() / library_path(name)
             write_records(path, {"releases": list(releases)}, bounds=list(spans(releases)))
             print(name, len(releases), flush=True)

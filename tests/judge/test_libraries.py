@@ -129,3 +129,37 @@ def test_a_later_step_can_repair_a_pin(matrix, steps, expected):
     pins = enumerate(stack(*steps.split()).pins.values(), 1)
     stepwise = Stack({pin.name: replace(pin, command=number) for number, pin in pins})
     assert severities(verdict(matrix, stepwise, "a100")) == expected
+
+
+@pytest.mark.parametrize(
+    ("pins", "expected"),
+    [
+        ("transformers==5.5.2 regex==2024.11.6", REFUSED),
+        ("transformers==5.5.2 peft==0.18.0", {}),
+        ("transformers==5.5.2 hqq==0.2.0", MAY_REFUSE),
+        ("diffusers==0.32.0 accelerate==1.0.1", {}),
+        ("diffusers==0.32.0 accelerate==1.0.1 bitsandbytes==0.45.5", MAY_REFUSE),
+        ("numba==0.60.0 numpy==2.1.0", REFUSED),
+        ("numba==0.60.0 numpy==2.0.2", {}),
+        ("mmdet==3.3.0 mmengine==0.7.0", REFUSED),
+        ("unsloth==2025.11.3 datasets==4.4.1", REFUSED),
+        ("sglang==0.4.8 sgl-kernel==0.1.8", REFUSED),
+        ("sglang==0.5.3 sgl-kernel==0.3.12", MAY_REFUSE),
+        ("sglang==0.5.3 sgl-kernel==0.3.15", DECLARED),
+    ],
+)
+def test_a_guard_is_said_once(matrix, pins, expected):
+    assert severities(verdict(matrix, pins, "h100")) == expected
+
+
+def test_a_variable_turns_a_guard_off(matrix):
+    launch = Launch(env={"SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK": "1"})
+    pins = stack("sglang==0.5.3", "sgl-kernel==0.3.12", launch=launch)
+    assert severities(verdict(matrix, pins, "h100")) == DECLARED
+
+
+@pytest.mark.parametrize(("engine", "expected"), [((), "error"), (("vllm==0.8.5",), "warning")])
+def test_a_feature_settles_a_guard_unless_an_engine_loads_the_model(matrix, engine, expected):
+    pins = stack("transformers==4.51.3", "auto-gptq==0.4.1", *engine)
+    found = verdict(matrix, pins, "a100", features=frozenset({"gptq"}))
+    assert severities(found)["version-check"] == expected

@@ -15,7 +15,7 @@ from stackpin._core.text import listing
 from stackpin._judge.added_requirements import added_requirements, needs_override
 from stackpin._judge.checks import abi, bounds, coverage, driver, engine, gpu_code, image, platform
 from stackpin._judge.checks.imports import check_imports
-from stackpin._judge.checks.libraries import check_libraries
+from stackpin._judge.checks.libraries import with_libraries
 from stackpin._judge.checks.machine import check_machine
 from stackpin._judge.checks.rules import check_rules
 from stackpin._judge.checks.shared_files import check_shared_files
@@ -96,7 +96,7 @@ def stack_findings(target: Target, stack: Stack, matrix: Matrix) -> list[Finding
         found += check_compilations(Context(target, stack, matrix))
     if len(whole.pins) > 1:
         implied = Context(target, with_implied_pins(target, whole, matrix), matrix)
-        found += check_libraries(implied, found)
+        found = with_libraries(implied, found)
     return by_severity(if_presumed(finding, whole, base) for finding in found)
 
 

@@ -15,6 +15,10 @@ class LibraryBound(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     tested_in: str | None = None  # the file that it is tested by; None: it is only declared
     when: str | None = None  # the test is made only then
     added_in: str | None = None  # they lack it, and this release added it soon after
+    feature: str | None = None  # with this on, `when` holds
+    beside: str | None = None  # the test is made only if this package is there too
+    without: tuple[str, ...] = ()  # beside one of these, it is no news
+    unless: str | None = None  # a variable that turns the test off
 
 
 class _File(Struct, forbid_unknown_fields=True):
