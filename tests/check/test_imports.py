@@ -180,6 +180,14 @@ def test_resolve_steps_around_a_missing_name(cli, index):
     assert "imports Old from lib" in refused.out + refused.err
 
 
+def test_resolve_passes_the_version_test_of_a_named_package(cli, index):
+    index.add("transformers", "4.52.4")
+    index.add("transformers", "4.53.3")
+    index.add("verl", "0.6.1", ["transformers"])
+    lock = cli("resolve", "--gpu", "a100", "--format", "json", "verl").json
+    assert {p["name"]: p["version"] for p in lock["packages"]}["transformers"] == "4.52.4"
+
+
 @pytest.mark.measures
 def test_resolve_passes_every_release_in_the_run_and_remembers_it(cli, index):
     index.add("lib", "4", members={"lib/__init__.py": "New = 1"})

@@ -163,3 +163,9 @@ def test_a_feature_settles_a_guard_unless_an_engine_loads_the_model(matrix, engi
     pins = stack("transformers==4.51.3", "auto-gptq==0.4.1", *engine)
     found = verdict(matrix, pins, "a100", features=frozenset({"gptq"}))
     assert severities(found)["version-check"] == expected
+
+
+def test_a_fix_passes_over_a_torch_whose_triton_the_library_refuses(matrix):
+    found = verdict(matrix, "liger-kernel==0.8.4 torch==2.0.1", "a100", python="3.10")
+    fix = next(each.fix for each in found if each.id == "missing-name")
+    assert "torch>=2.3.1" in fix and "2.1.2" not in fix

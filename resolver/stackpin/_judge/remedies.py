@@ -167,7 +167,8 @@ class RemedySearch:
         stated = [pin for pin in stated if not pin.is_conda]  # the candidates are wheels
         found: list[_Trial] = []
         for pin in (pin for pin in stated if is_tracked(pin.name, matrix) and not pin.implied_by):
-            candidates = islice(_replacements(self._context, pin), _TRIALS)
+            offered = (new for new in _replacements(self._context, pin) if _may_mend(new, finding))
+            candidates = islice(offered, _TRIALS)
             trials = (self._try(pin, new) for new in candidates)
             if nearest := self._nearest_sound(t for t in trials if self._accepts(t, finding)):
                 found.append(nearest)
@@ -271,6 +272,16 @@ class RemedySearch:
 
 def _cause(finding: Finding) -> tuple[Kind, tuple[str, ...]]:
     return finding.kind, finding.packages[:1]
+
+
+def _may_mend(new: Pin, finding: Finding) -> bool:
+    """The range that has a missing name was measured, so no release outside it is worth a trial."""
+    own = (r.changes[0] for r in finding.remedies if isinstance(r, ChangePins))
+    return finding.kind is not kinds.MISSING_NAME or all(
+        change.new.contains(new.version, prereleases=True)
+        for change in own
+        if change.package == new.name and new.version and isinstance(change.new, SpecifierSet)
+    )
 
 
 def _with_range(finding: Finding, change: PinChange, overrides: bool) -> Finding:

@@ -1,4 +1,4 @@
-"""Step around a missing name in a part of a package that the user is likely to want.
+"""Step around a missing name or a version test in a part that the user is likely to want.
 
 A bound would not do. It could leave no solution where a warning is right, or walk the importer
 back to a release that merely lacks the part.
@@ -7,11 +7,13 @@ back to a release that merely lacks the part.
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from stackpin._core import kinds
 from stackpin._core.finding import Finding
 from stackpin._core.lock import Lock, PassedOver
+from stackpin._core.remedy import ChangePins, PinChange
 from stackpin._core.request import Stated
 from stackpin._core.requirements import name_of, parse, range_of
 from stackpin._core.stack import Pin
@@ -35,9 +37,14 @@ def step_around(job: Job, solve: Callable[[Job], Lock]) -> Lock:
 
 
 def _improvements(job: Job, lock: Lock, solve: Callable[[Job], Lock]) -> Iterator[Lock]:
-    if not _warnings(lock):
+    if not (_warnings(lock) or _guards(job, lock)):
         return
     job = job.with_request(lock.request)
+    yield from _past_names(job, lock, solve)
+    yield from _past_guards(job, lock, solve)
+
+
+def _past_names(job: Job, lock: Lock, solve: Callable[[Job], Lock]) -> Iterator[Lock]:
     wanted = _wanted(job, lock)
     for importer, record in wanted:
         origin = (
@@ -54,6 +61,39 @@ def _improvements(job: Job, lock: Lock, solve: Callable[[Job], Lock]) -> Iterato
                 and not (record.idle and _moves_named(job, lock, other, importer))
             ):
                 yield other
+
+
+def _past_guards(job: Job, lock: Lock, solve: Callable[[Job], Lock]) -> Iterator[Lock]:
+    """No such test is worth another engine, or another warning."""
+    for tester, change in _guards(job, lock):
+        bound = parse(f"{change.package}{change.new}")
+        stated = Stated(bound, f"the version test of {tester}", f"it stops on {change.old}")
+        constraints = (*job.request.constraints, stated)
+        other = solve(job.with_request(replace(job.request, constraints=constraints)))
+        if (
+            _STATUSES.index(other.status) <= _STATUSES.index(lock.status)
+            and (other.engine and other.engine.version) == (lock.engine and lock.engine.version)
+            and _count(other) < _count(lock)
+        ):
+            yield other
+
+
+def _count(lock: Lock) -> int:
+    return sum(finding.severity == "warning" for finding in lock.findings)
+
+
+def _guards(job: Job, lock: Lock) -> list[tuple[str, PinChange]]:
+    """The failing tests of the packages that were named, unless an existing lock holds the pair."""
+    pins, kept = lock.stack.pins, job.request.kept.versions
+    return [
+        (finding.packages[1], remedy.changes[0])
+        for finding in lock.findings
+        if finding.kind is kinds.VERSION_CHECK and finding.severity == "warning"
+        if finding.packages[1] in _named(job)
+        if not all(kept.get(name) == pins[name].version for name in finding.packages[:2])
+        for remedy in finding.remedies[:1]
+        if isinstance(remedy, ChangePins) and isinstance(remedy.changes[0].new, SpecifierSet)
+    ]
 
 
 def _warnings(lock: Lock) -> list[Finding]:

@@ -12,10 +12,12 @@ from stackpin._core.finding import Evidence, Finding
 from stackpin._core.markers import marker_environment, marker_holds
 from stackpin._core.remedy import ChangePins, PinChange
 from stackpin._core.requirements import name_of, parse
+from stackpin._core.stack import Pin
 from stackpin._judge.checks.bounds import broken_bound, is_overridden
 from stackpin._judge.context import Context
 from stackpin._judge.flags import settings
 from stackpin._judge.identify import Member, breaks_bound
+from stackpin._matrix.builds import releases
 from stackpin._matrix.conditions import specifier
 from stackpin._matrix.libraries import LibraryBound, libraries, library_bounds
 from stackpin._matrix.requires import required_name
@@ -75,18 +77,34 @@ def is_moved(context: Context, member: Member, other: Member) -> bool:
 def _own_bounds(context: Context, member: Member) -> Iterator[LibraryBound]:
     """Without those that only its later releases added."""
     version = member.pin.version
-    releases = library_bounds(context.matrix, member.name, version) if version else []
-    return (bound for bounds in releases for bound in bounds if not bound.added_in)
+    around = library_bounds(context.matrix, member.name, version) if version else []
+    return (bound for bounds in around for bound in bounds if not bound.added_in)
 
 
 def declared_within(
     context: Context, member: Member, name: str, good: SpecifierSet
 ) -> SpecifierSet:
     """The library's own bound on a package, if it lies within `good`: a fix must keep it."""
-    own = (parse(bound.requires) for bound in _own_bounds(context, member) if not bound.when)
+    own = [parse(bound.requires) for bound in _own_bounds(context, member) if not bound.when]
     bounds = (each.specifier for each in own if name_of(each) == name and not each.marker)
     wide = specifier(str(good)).to_range()
-    return next((each for each in bounds if specifier(str(each)).to_range().is_subset(wide)), good)
+    good = next((each for each in bounds if specifier(str(each)).to_range().is_subset(wide)), good)
+    is_floor = all(clause.operator == ">=" for clause in good)
+    return _agreeing(context, name, good, own) if own and is_floor else good
+
+
+def _agreeing(
+    context: Context, name: str, floor: SpecifierSet, own: list[Requirement]
+) -> SpecifierSet:
+    """Raised past the releases whose exact pins the library refuses, as it may torch's triton."""
+    environment = marker_environment(context.target)
+    own = [each for each in own if marker_holds(each.marker, environment)]
+    for place, version in enumerate(floor.filter(sorted(releases(context.matrix, name)))):
+        theirs = context.declared(context.member(Pin(name, version)))
+        pinned = ((each, theirs and theirs.exact(name_of(each))) for each in own)
+        if all(each.specifier.contains(pin, prereleases=True) for each, pin in pinned if pin):
+            return specifier(f">={version}") if place else floor
+    return floor
 
 
 def _findings(context: Context) -> Iterator[Finding]:
@@ -96,8 +114,8 @@ def _findings(context: Context) -> Iterator[Finding]:
         if pin.version is None or pin.assumed:
             continue
         member = context.member(pin)
-        releases = library_bounds(context.matrix, name, pin.version)
-        broken = [list(_broken(context, member, bounds)) for bounds in releases]
+        around = library_bounds(context.matrix, name, pin.version)
+        broken = [list(_broken(context, member, bounds)) for bounds in around]
         for other, bound in broken[-1] if broken else ():
             if len(broken) > 1:
                 if bound.tested_in and any(o is other and b.tested_in for o, b in broken[0]):
