@@ -11,6 +11,7 @@ _CODE = {"auto_map": {"AutoConfig": "own.Config"}}
 _CHATGLM = {"model_type": "chatglm", "padded_vocab_size": 65024, **_CODE}
 _GLM_4 = _CHATGLM | {"padded_vocab_size": 151552}
 _PHI_4 = {"model_type": "phi3", "hidden_size": 5120, "num_attention_heads": 40}
+_PHI_4_MINI = _PHI_4 | {"vocab_size": 200064, **_CODE}
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,15 @@ _PHI_4 = {"model_type": "phi3", "hidden_size": 5120, "num_attention_heads": 40}
         (_CHATGLM, "transformers==5.3.0", ["own-code-cache-pair"]),
         (_GLM_4, "transformers==4.40.2", ["own-code-cache-pair-needed"]),
         (_GLM_4, "transformers==4.44.2", []),
+        (_GLM_4, "transformers==4.51.3", ["transformers-own-code-padding-side"]),
         (_PHI_4, "transformers==4.57.6", []),
+        (_PHI_4_MINI, "transformers==4.51.3", []),
+        (_PHI_4_MINI, "transformers==4.57.6", ["own-code-loss-kwargs"]),
+        (
+            _PHI_4_MINI | {"vocab_size": 32064},
+            "transformers==4.57.6",
+            ["transformers-own-code-cache"],
+        ),
         ({"model_type": "florence2"}, "transformers==5.3.0", []),
         (
             {"model_type": "hymba", **_CODE},

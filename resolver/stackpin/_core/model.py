@@ -1,6 +1,7 @@
 """A model, as far as judging a stack needs it. None always means "the files do not say"."""
 
 import json
+import zlib
 from typing import Annotated, Literal
 
 import msgspec
@@ -23,6 +24,9 @@ Trait = Literal["act-order", "asymmetric"]
 # What a newer tool writes into a model's files, and an older reader refuses or ignores. The first
 # two count only where the config lacks the key that older readers know.
 NewKey = Literal["rope_parameters", "dtype", "zp_dtype", "TokenizersBackend"]
+
+# What loads a file of the model's own code.
+Part = Literal["config", "tokenizer", "processor", "model"]
 
 
 class Quantization(Struct, frozen=True, omit_defaults=True):
@@ -86,6 +90,29 @@ class Weights(Struct, frozen=True, omit_defaults=True):
     fixed_bytes: _Count = 0  # quantised values and their scales
 
 
+class CodeFile(Struct, frozen=True, omit_defaults=True):
+    name: _Text
+    parts: tuple[_Text, ...]  # each is a Part
+    imports: tuple[_Text, ...] = ()  # each "module:name" that it needs and some release lacks
+    modules: tuple[_Text, ...] = ()  # the top-level ones that must be installed
+    passages: tuple[_Text, ...] = ()  # the keys of the rules' patterns that it matches
+
+
+class Code(Struct, frozen=True, omit_defaults=True):
+    """What the files that `auto_map` names ask of a stack."""
+
+    files: tuple[CodeFile, ...] = ()
+    searched: str = ""  # the keys of all patterns, since a later rule may have another
+    unread: tuple[tuple[_Text, _Text], ...] = ()  # a Part, and why
+
+    def has_read(self, part: Part) -> bool:
+        return part not in dict(self.unread) and any(part in file.parts for file in self.files)
+
+
+def passage_key(pattern: str) -> str:
+    return f"{zlib.crc32(pattern.encode()):08x}"
+
+
 class Model(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     name: _Text  # as a launch command gives it: a hub id without its revision, or a path
     # "config" is a lone config, which no engine can be started on. A GGUF file counts as a folder.
@@ -104,6 +131,7 @@ class Model(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     new_keys: tuple[_Text, ...] = ()  # each is a NewKey
     remote_code: tuple[_Text, ...] = ()  # the keys of auto_map: "AutoConfig"
     tokenizer_code: bool = False  # whether tokenizer_config.json has an auto_map
+    code: Code | None = None  # None: it names none, or only its config was given
     quantization: Quantization | None = None
     multimodal: bool = False
     layers: _Size | None = None

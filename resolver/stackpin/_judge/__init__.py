@@ -173,6 +173,13 @@ class Judge:
         """What a release needs but does not declare, for the solver to backtrack on."""
         return added_requirements(self.target, name, version, self.matrix)
 
+    def code_requirements(self) -> list[AddedRequirement]:
+        """What the model's own code needs where no engine serves it."""
+        from stackpin._judge.model_code import code_requirements
+
+        plan = self._context(Stack({})).model_plan
+        return list(code_requirements(plan)) if plan else []
+
     def launch(self, stack: Stack) -> Launch:
         """The flags and variables that the stack's engine needs on this target."""
         return launch_for(self.target, stack, self.matrix)

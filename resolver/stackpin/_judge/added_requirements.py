@@ -56,10 +56,12 @@ def _added(matrix: Matrix, target: Target, name: str, version: Version) -> list[
 def _for_model(context: Context, name: str) -> Iterator[AddedRequirement]:
     plan = context.model_plan
     if plan and plan.serving and plan.serving.engine.package == name:
+        from stackpin._judge.model_code import code_requirements
         from stackpin._judge.model_needs import model_requirements
 
         declared = context.declared(context.member(context.stack.pins[name]))
         yield from model_requirements(plan, declared.on("transformers") if declared else ())
+        yield from code_requirements(plan)
 
 
 def needs_override(target: Target, name: str, version: Version, matrix: Matrix) -> bool:

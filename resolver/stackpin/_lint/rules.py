@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -34,8 +35,10 @@ from stackpin._matrix.rules import Rule, RuleFile, all_rules, finding_ids
 from stackpin._matrix.store import Matrix, read
 from stackpin._matrix.symptoms import symptoms
 from stackpin._matrix.tracked import tracked_packages
+from stackpin._model.code import read_code
 from stackpin._model.config import Config
 from stackpin._model.describe import describe
+from stackpin._model.files import Folder
 from stackpin._target.build import build_target
 
 _SHORTEST_LITERAL = 3
@@ -182,7 +185,14 @@ def _example_model(rule: Rule, matrix: Matrix) -> Model | None:
     if rule.example.model is None:
         return None
     named = Model("example", (rule.model and rule.model.source) or "hub")
-    return describe(named, Config(rule.example.model, "example.model"), None, matrix)
+    config = Config(rule.example.model, "example.model")
+    model = describe(named, config, None, matrix)
+    if rule.example.code is None:
+        return model
+    with TemporaryDirectory() as folder:
+        Path(folder, "own.py").write_text(rule.example.code, "utf-8")
+        files = Folder(Path(folder))
+        return replace(model, code=read_code(files, config, config, lambda _: files, matrix))
 
 
 def conflicts(entries: Sequence[Entry]) -> Iterator[Problem]:

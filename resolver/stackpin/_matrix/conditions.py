@@ -1,5 +1,6 @@
 """The conditions that rules, uses and engine defaults state, and the ranges inside them."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, Literal, Self
@@ -10,7 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from stackpin._core.finding import Severity
-from stackpin._core.model import OPTIONAL_KEYS, Model, NewKey, Trait
+from stackpin._core.model import OPTIONAL_KEYS, Model, NewKey, Part, Trait, passage_key
 from stackpin._core.stack import Pin
 from stackpin._core.target import Driver
 from stackpin._core.text import listing
@@ -30,6 +31,40 @@ _TARGET_FACTS = {
 }
 
 
+class CodeCondition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Regular expressions for a model's own code, as `ast.unparse` writes it."""
+
+    has: str  # a file matches it, and is loaded
+    also: str | None = None  # any file matches it
+    lacks: str | None = None  # none does
+
+    def __post_init__(self) -> None:
+        for pattern in self.patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+
+    @property
+    def patterns(self) -> list[str]:
+        return list(filter(None, (self.has, self.also, self.lacks)))
+
+    def parts(self, model: Model) -> list[str]:
+        """Those that load a file with the passage."""
+        files, key = model.code.files if model.code else (), passage_key(self.has)
+        return [part for file in files if key in file.passages for part in file.parts]
+
+    def holds(self, model: Model) -> bool | None:
+        code = model.code
+        if code is None or not all(passage_key(each) in code.searched for each in self.patterns):
+            return None
+        found = {key for file in code.files for key in file.passages}
+        if self.lacks and passage_key(self.lacks) in found:
+            return False
+        wanted = map(passage_key, filter(None, (self.has, self.also)))
+        return found.issuperset(wanted) or (None if code.unread else False)
+
+
 class ModelCondition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Holds when every field that is set holds. A list holds when the model has one of it."""
 
@@ -43,6 +78,8 @@ class ModelCondition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     head_size: str | None = None  # a range
     vocabulary: str | None = None  # a range; it tells apart generations that share a type
     own_code: bool | None = None  # whether its config names code in its repository
+    code: CodeCondition | None = None  # where that code is not read, the names above decide
+    unread: Part | None = None  # this part of that code was not read
     slides: bool | None = None  # whether any layer has a sliding window
     quantization: tuple[str, ...] = ()  # methods
     bits: tuple[int, ...] = ()
@@ -70,8 +107,12 @@ class ModelCondition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def _answers(self, model: Model) -> Iterator[bool | None]:
         quantized, attention = model.quantization, model.attention
-        if self.types or self.encoders or self.architectures:
+        if is_named := bool(self.types or self.encoders or self.architectures):
             yield self._names(model)
+        if self.code and ((found := self.code.holds(model)) is not None or not is_named):
+            yield found
+        if self.unread:
+            yield not (model.code and model.code.has_read(self.unread))
         if self.unless_types:
             stated = set(model.model_types)
             yield stated.isdisjoint(self.unless_types) if stated else None

@@ -35,6 +35,7 @@ class Example(Struct, frozen=True, forbid_unknown_fields=True):
     features: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()  # beside the first of the rule's `flags`
     model: dict[str, Any] | None = None  # the config of a model on the hub
+    code: str | None = None  # its own.py, which the config names
     log: str | None = None  # the failing program's output; a signature must match it
 
     @property

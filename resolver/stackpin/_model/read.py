@@ -2,7 +2,9 @@
 
 import os
 import re
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -93,23 +95,29 @@ def _from_hub(named: Model, matrix: Matrix, offline: bool) -> Model:
 
     try:
         with closing(Repository(named.name, revision)) as repository:
-            return replace(_read(named, repository, matrix), commit=repository.commit)
+            return replace(_read(named, repository, matrix, online=True), commit=repository.commit)
     except (InputError, OperationalError) as error:
         if not cached:
             raise
         return _noted(cached, f"the cached config was used: {error}")
 
 
-def _read(named: Model, files: ModelFiles, matrix: Matrix) -> Model:
+def _read(named: Model, files: ModelFiles, matrix: Matrix, online: bool = False) -> Model:
     config = _config(files, _CONFIG)
     if config is None:
         return _without_config(named, files, matrix)
     model = describe(named, config, _config(files, _SIDECAR), matrix)
+    tokenizer = Config({}, _TOKENIZER[0])
     try:
         tokenizer, sentence = (_config(files, name) or Config({}, name) for name in _TOKENIZER)
         model = with_tokenizer(model, config, tokenizer, sentence)
     except (InputError, OperationalError) as error:
         model = _noted(model, f"its tokenizer's settings were not read: {error}")
+    if model.remote_code or model.tokenizer_code or model.multimodal:
+        from stackpin._model.code import read_code
+
+        with _other_repositories(online) as opener:
+            model = replace(model, code=read_code(files, config, tokenizer, opener, matrix))
     try:
         if weights := measure_weights(files, model, language_model(config, matrix)[0]):
             return replace(model, weights=weights)
@@ -118,6 +126,23 @@ def _read(named: Model, files: ModelFiles, matrix: Matrix) -> Model:
     except (UnreadableWeights, InputError, OperationalError) as error:
         return _noted(model, f"its weights were not measured: {error}")
     return model
+
+
+@contextmanager
+def _other_repositories(online: bool) -> Iterator[Callable[[str], ModelFiles]]:
+    """`auto_map` may name the code of one. A model on this machine never leads to the network."""
+
+    def open_one(name: str) -> ModelFiles:
+        if online:
+            from stackpin._model.hub import Repository
+
+            return opened.enter_context(closing(Repository(name, "main")))
+        if folder := hub_cache.snapshot(name, "main"):
+            return Folder(folder)
+        raise InputError(f"it is in {name}, which is not in the hub's cache")
+
+    with ExitStack() as opened:
+        yield cache(open_one)
 
 
 def _without_config(named: Model, files: ModelFiles, matrix: Matrix) -> Model:

@@ -16,6 +16,7 @@ from stackpin._core.requirements import name_of, range_of
 from stackpin._core.target import Gpu
 from stackpin._core.text import listing
 from stackpin._judge.checks.memory import check_memory
+from stackpin._judge.checks.model_code import check_model_code
 from stackpin._judge.context import Context
 from stackpin._judge.flags import is_set, settings
 from stackpin._judge.identify import breaks_bound
@@ -55,7 +56,7 @@ def check_model(context: Context) -> list[Finding]:
         return found
     found += [*check.config(), *check.context(), *check.library(), *check.quantization()]
     found += [*check.dtype(), *check.attention(), *check.flags()]
-    found += [*check_memory(context, plan), *check.unread()]
+    found += [*check_memory(context, plan), *check_model_code(context, plan), *check.unread()]
     return list(map(_for_script, found)) if plan.is_scripted else found
 
 

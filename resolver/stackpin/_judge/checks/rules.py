@@ -92,6 +92,13 @@ def apply_rule(rule: Rule, context: Context) -> Finding | None:
     unsettled = list(outcome.open)
     if rule.when in unsettled and any(_shows(each, members, context) for each in rule.shown_by):
         unsettled.remove(rule.when)
+    if rule.model and rule.model.code and (plan := context.model_plan):
+        from stackpin._judge.model_code import loading
+
+        if parts := rule.model.code.parts(plan.model):
+            if (doubts := loading(plan, parts)) is None:
+                return None
+            unsettled += doubts
     if rule.mixed_cuda and not context.stack.complete:
         # A pin without a label may come from an index that only the install command names.
         unsettled += (f"{m.name} is the default index's build" for m in members if m.is_unlabelled)
