@@ -120,3 +120,18 @@ def test_the_summary_shows_no_secret(matrix, write):
 def test_a_start_of_another_engine_is_not_passed(stacks):
     (found,) = stacks("run.sh", "python -m sglang.launch_server --model-path m", image=IMAGE)
     assert any("starts sglang, which the stack is not" in each.message for each in found.findings)
+
+
+@pytest.mark.parametrize(
+    ("options", "flags", "is_short"),
+    [
+        ("--gpus 1", "-tp 2", True),
+        ("--gpus all -e CUDA_VISIBLE_DEVICES=3", "-tp 2", True),
+        ("--gpus '\"device=0,1\"'", "-tp 2 -pp 2", False),
+        ("--gpus 1", "-tp 2 --distributed-executor-backend ray", False),
+        ("--gpus all", "-tp 2", False),
+    ],
+)
+def test_a_launch_is_held_to_its_cards_without_its_model(stacks, options, flags, is_short):
+    (found,) = stacks("run.sh", f"docker run {options} {IMAGE} --model a/b {flags}")
+    assert ("model-split" in errors(found)) is is_short

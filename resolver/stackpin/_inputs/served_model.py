@@ -1,6 +1,8 @@
 """Settle the model that an input serves, and the cards that it serves it on."""
 
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -49,6 +51,8 @@ class ServedModels(Struct):
         findings += unread_settings(parsed)
         if target.model and (flags.gpu_count is None or is_script):
             target = replace(target, gpu_count=_cards(target, parsed, command))
+        if command and not target.model:  # with one, the judge compares them
+            findings += _too_few_cards(target, parsed, command)
         return replace(parsed, findings=(*findings, *parsed.findings)), target
 
     def _with_model(
@@ -106,12 +110,28 @@ def _serves(parsed: ParsedInput, command: StartCommand, stored: Model) -> bool:
 def _cards(target: Target, parsed: ParsedInput, command: StartCommand | None) -> int | None:
     if parsed.spans_machines:
         return command.cards if command else None
-    present = min(filter(None, (target.gpu_count, parsed.reserved_cards)), default=None)
+    present = _present(target, parsed)
     if command is None or parsed.launch_is_locked:
         return present
     if command.cards is None or command.stages > 1:
         return command.cards
     return min(command.cards, present or command.cards)
+
+
+def _present(target: Target, parsed: ParsedInput) -> int | None:
+    visible = parsed.launch.env.get("CUDA_VISIBLE_DEVICES", "")
+    listed = visible.count(",") + 1 if re.fullmatch("[0-9]+(?:,[0-9]+)*", visible) else None
+    return min(filter(None, (target.gpu_count, parsed.reserved_cards, listed)), default=None)
+
+
+def _too_few_cards(target: Target, parsed: ParsedInput, command: StartCommand) -> Iterator[Finding]:
+    """A pipeline or a Ray cluster may have more cards on other machines."""
+    present, needed = _present(target, parsed), (command.cards or 0) // command.stages
+    is_alone = not (parsed.spans_machines or parsed.launch_is_locked or "ray" in command.args)
+    if is_alone and present and needed > present:
+        message = f"the launch uses {needed} cards, and is given {present}"
+        fix = advice("Give it more cards, or lower its tensor-parallel size.")
+        yield Finding(kinds.MODEL_SPLIT, "error", (), message, fix, (), parsed.launch_location)
 
 
 def _unjudged(name: str, reason: str, fix: str, severity: Severity = "note") -> Finding:
