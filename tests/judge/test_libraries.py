@@ -169,3 +169,15 @@ def test_a_fix_passes_over_a_torch_whose_triton_the_library_refuses(matrix):
     found = verdict(matrix, "liger-kernel==0.8.4 torch==2.0.1", "a100", python="3.10")
     fix = next(each.fix for each in found if each.id == "missing-name")
     assert "torch>=2.3.1" in fix and "2.1.2" not in fix
+
+
+@pytest.mark.parametrize(
+    ("pins", "severity"),
+    [
+        ("bitsandbytes==0.42.0 torch==2.5.1", "warning"),
+        ("bitsandbytes==0.42.0 torch==2.5.1 vllm==0.7.3", None),  # its flags would show the use
+    ],
+)
+def test_a_listed_package_may_have_its_feature_in_use(matrix, pins, severity):
+    found = severities(verdict(matrix, stack(*pins.split()), "a100"))
+    assert found.get("bitsandbytes-cuda-12.4") == severity

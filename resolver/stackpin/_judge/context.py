@@ -46,6 +46,7 @@ from stackpin._matrix.engines import (
     ServingEngine,
     engine_of,
     engines,
+    features_of,
     known_features,
     rivals,
     serving_engine,
@@ -84,7 +85,7 @@ _FAILS, _HOLDS = Outcome(Certainty.NEVER), Outcome(Certainty.ALWAYS)
 
 class Features(NamedTuple):
     on: frozenset[str]
-    possible: frozenset[str] = frozenset()  # the engine may turn them on, depending on the model
+    possible: frozenset[str] = frozenset()  # the model, or code that is not seen, may turn them on
 
 
 _Meeting = tuple[Condition, list[Member] | None]
@@ -419,6 +420,11 @@ class Context:
             and not (image and condition.not_image and fnmatchcase(image, condition.not_image))
         )
 
+    @property
+    def has_server(self) -> bool:
+        """torch counts as an engine too, but the user's own code decides what it does."""
+        return bool(self.serving and self.serving.engine.serve)
+
     def features(self, gpu: Gpu | None) -> Features:
         """Those that are asked for, set by flags, or turned on by the engine itself."""
         if gpu not in self._features:
@@ -428,8 +434,10 @@ class Context:
     def _active_features(self, gpu: Gpu | None) -> Features:
         plan = self.model_plan
         asked = self.target.features | plan.features if plan else self.target.features
+        listed = [name for name, pin in self.stack.pins.items() if not pin.implied_by]
+        possible = frozenset() if self.has_server else features_of(listed, self.matrix)
         if self.serving is None:
-            return Features(asked)
+            return Features(asked, possible - asked)
         engine, version = self.serving
         switches = switches_in(self.stack.launch, engine, version, self.matrix)
         on = asked.union(*(switch.on for switch in switches))
@@ -445,7 +453,6 @@ class Context:
             on |= {method}
         chosen = rivals(on, self.matrix) if on else frozenset()
         turned_off = {name for switch in switches for name in switch.off}
-        possible: frozenset[str] = frozenset()
         for default in self._defaults():
             if self.test_target(default, gpu, Features(on)).certainty is Certainty.ALWAYS:
                 decided = chosen if default.always else chosen | turned_off

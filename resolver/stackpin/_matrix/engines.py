@@ -1,7 +1,7 @@
 """Engines and features: what each engine turns on by itself, and how its flags are spelled."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -23,6 +23,7 @@ _USUAL_REPOSITORY = "/models"
 class Feature(Struct, frozen=True, forbid_unknown_fields=True):
     description: str
     group: str | None = None  # an engine runs with one feature of a group
+    packages: tuple[str, ...] = ()  # without an engine, a stack that lists one of these may use it
 
 
 class Default(PackageCondition, frozen=True, kw_only=True):
@@ -223,6 +224,11 @@ def serving_engine(stack: Stack, matrix: Matrix) -> ServingEngine | None:
         if pin := stack.pins.get(engine.package):
             return ServingEngine(engine, pin.version) if pin.version else None
     return None
+
+
+def features_of(packages: Collection[str], matrix: Matrix) -> frozenset[str]:
+    known = features(matrix).items()
+    return frozenset(name for name, each in known if any(p in packages for p in each.packages))
 
 
 def rivals(names: Iterable[str], matrix: Matrix) -> frozenset[str]:

@@ -151,7 +151,7 @@ def _is_spared(context: Context, member: Member, other: Member, bound: LibraryBo
 def _is_asked_for(context: Context, bound: LibraryBound) -> bool:
     """An engine loads models with its own code, so its features say nothing of a library."""
     on = (context.features(gpu).on for gpu in context.gpus)
-    return context.serving is None and any(bound.feature in each for each in on)
+    return not context.has_server and any(bound.feature in each for each in on)
 
 
 def _as_around(bound: LibraryBound) -> LibraryBound:
