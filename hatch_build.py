@@ -3,10 +3,10 @@
 import json
 import runpy
 import tomllib
-from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from zlib import crc32
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
@@ -20,7 +20,7 @@ class Derived(BuildHookInterface[Any]):
         (folder / "parsed").mkdir()
         for path in Path(self.root, "matrices").rglob("*.toml"):
             raw = path.read_bytes()
-            parsed = folder / f"parsed/{sha256(raw).hexdigest()}.json"
+            parsed = folder / f"parsed/{len(raw)}-{crc32(raw)}.json"
             parsed.write_text(json.dumps(tomllib.loads(raw.decode()), separators=(",", ":")))
         packer = runpy.run_path(f"{self.root}/resolver/stackpin/_matrix/packed_exports.py")
         exports = Path(self.root, "matrices/stackpin_matrices/measured/symbols/torch")

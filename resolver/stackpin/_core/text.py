@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable
 
-_SECRETS = re.compile(
+from stackpin._core.lazy_pattern import lazy_pattern
+
+_SECRETS = lazy_pattern(
     r"""
     (?<=://)(?:[^/\s:]*:(?!\d+/)\S*|[^/\s]+)(?=@)  # credentials in a URL
     | (?<=[A-Z][A-Z0-9_]=)[^\s=]\S*            # the value of an environment variable
@@ -12,7 +14,7 @@ _SECRETS = re.compile(
     """,
     re.VERBOSE,
 )
-_NAMED_SECRET = re.compile(
+_NAMED_SECRET = lazy_pattern(
     r"((?:key|token|secret|passw(?:or)?d|credentials?|auth)(?:_\w{1,30})?[\"']?\s?[=: ]\s?)\S+",
     re.IGNORECASE,
 )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from stackpin._core.finding import Finding, Location
+from stackpin._core.lazy_pattern import lazy_pattern
 from stackpin._core.stack import Pin
 from stackpin._core.text import redact
 from stackpin._inputs.parsed import unknown_install, unread_finding, unread_note
@@ -20,9 +21,9 @@ from stackpin._matrix.packages import is_tracked
 from stackpin._matrix.store import Matrix
 from stackpin._matrix.wheels import wheel_table
 
-_REPOSITORY = re.compile(r"[/:]([\w.-]+)/([\w.-]+?)(?:\.git)?/?(@[^#]*)?(?:#.*)?$")
-_SUBDIRECTORY = re.compile(r"[#&]subdirectory=(?:[^&]*/)?([\w.-]+)")
-_RAW_FILE = re.compile(
+_REPOSITORY = lazy_pattern(r"[/:]([\w.-]+)/([\w.-]+?)(?:\.git)?/?(@[^#]*)?(?:#.*)?$")
+_SUBDIRECTORY = lazy_pattern(r"[#&]subdirectory=(?:[^&]*/)?([\w.-]+)")
+_RAW_FILE = lazy_pattern(
     r"(?:raw\.githubusercontent\.com/([\w.-]++/[\w.-]++)|github\.com/([\w.-]++/[\w.-]++)/raw)"
     r"/(?:refs/\w++/)?([\w.-]++)/([\w./-]++)$"
 )

@@ -20,7 +20,6 @@ from stackpin._inputs.folder_lines import with_folders_located
 from stackpin._inputs.parsed import KUBERNETES, NO_BUILD_FLAGS, BuildFlags, ParsedInput
 from stackpin._inputs.pip import parse_requirements, read_requirements_input, with_requirement_lines
 from stackpin._inputs.requirements import RequirementsFile, invalid_line
-from stackpin._inputs.shell import expand, fields
 from stackpin._inputs.text import (
     Source,
     display_name,
@@ -453,6 +452,8 @@ def _with_launch(parsed: ParsedInput, source: Source) -> ParsedInput:
     commands = commands or {w for w in shown if re.search("[/$]", "".join(w[1:4]))}
     if len(commands) != 1:
         return parsed
+    from stackpin._inputs.shell import expand
+
     words = commands.pop()
     variables = _assigned_once(source) if "$" in "".join(words) else {}
     args = tuple(each.strip("\"'`") for word in words for each in expand(word, variables).split())
@@ -462,6 +463,8 @@ def _with_launch(parsed: ParsedInput, source: Source) -> ParsedInput:
 
 def _assigned_once(source: Source) -> dict[str, str]:
     """A script's variables. One that is set twice may depend on a branch, so it stays unknown."""
+    from stackpin._inputs.shell import fields
+
     values: dict[str, str] = {}
     for found in islice(source.find_all(_ASSIGNMENT), _MAX_ASSIGNMENTS):
         name = found[1]

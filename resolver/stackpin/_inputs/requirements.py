@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 
 from stackpin._core.errors import InputError
 from stackpin._core.finding import Location
+from stackpin._core.lazy_pattern import lazy_pattern
 from stackpin._core.text import printable, redact
 from stackpin._inputs.text import display_name, read_text
 
@@ -20,19 +21,19 @@ MAX_INCLUDES = 1000
 MAX_REQUIREMENTS = 20_000
 MAX_REQUIREMENT_CHARS = 65_536
 
-_COMMENT = re.compile(r"(?:^|\s)#")
-_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
-_LINE_OPTIONS = re.compile(r"\s(?:--[a-z]|-C)")
-_HASH = re.compile(r"--hash[=\s]\s*[\"']?([^\s\"']*)")
-_DIGEST = re.compile(r"sha(?:256|384|512):[0-9a-f]+")
-_OPTION = re.compile(r"(--[\w-]+|-\w)[=\s]*(.*)", re.DOTALL)
-_EDITABLE = re.compile(r"(?:-e|--editable)[=\s]+([^\s\"'].*)")
-_EGG = re.compile(r"[#&]egg=([\w.-]+(?:\[[\w.,-]*\])?)")
-_WHEEL = re.compile(r"([A-Za-z0-9][\w.]*)-\d[^-]*(?:-[^-]+){3,4}\.whl(\[[\w.,-]*\])?")
-_NAMED_URL = re.compile(r"[\w.-]+\s*(?:\[[^\]]*\]\s*)?@")
-_PATH = re.compile(r"[./~]|[A-Za-z]:\\|[\w+]+://|file:|[\w.-]+/")
-_ARCHIVE = re.compile(r"\.(?:whl|zip|tgz|tar\.(?:gz|bz2|xz))(?:\[[\w.,-]*\])?$")
-_HUGE_NUMBER = re.compile(r"\d{200}")
+_COMMENT = lazy_pattern(r"(?:^|\s)#")
+_VARIABLE = lazy_pattern(r"\$\{([A-Z0-9_]+)\}")
+_LINE_OPTIONS = lazy_pattern(r"\s(?:--[a-z]|-C)")
+_HASH = lazy_pattern(r"--hash[=\s]\s*[\"']?([^\s\"']*)")
+_DIGEST = lazy_pattern(r"sha(?:256|384|512):[0-9a-f]+")
+_OPTION = lazy_pattern(r"(--[\w-]+|-\w)[=\s]*(.*)", re.DOTALL)
+_EDITABLE = lazy_pattern(r"(?:-e|--editable)[=\s]+([^\s\"'].*)")
+_EGG = lazy_pattern(r"[#&]egg=([\w.-]+(?:\[[\w.,-]*\])?)")
+_WHEEL = lazy_pattern(r"([A-Za-z0-9][\w.]*)-\d[^-]*(?:-[^-]+){3,4}\.whl(\[[\w.,-]*\])?")
+_NAMED_URL = lazy_pattern(r"[\w.-]+\s*(?:\[[^\]]*\]\s*)?@")
+_PATH = lazy_pattern(r"[./~]|[A-Za-z]:\\|[\w+]+://|file:|[\w.-]+/")
+_ARCHIVE = lazy_pattern(r"\.(?:whl|zip|tgz|tar\.(?:gz|bz2|xz))(?:\[[\w.,-]*\])?$")
+_HUGE_NUMBER = lazy_pattern(r"\d{200}")
 _ALIASES = {
     "-r": "--requirement",
     "--requirements": "--requirement",

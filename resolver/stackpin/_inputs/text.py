@@ -17,12 +17,13 @@ from typing import BinaryIO
 
 from stackpin._core.errors import InputError
 from stackpin._core.finding import Location
+from stackpin._core.lazy_pattern import lazy_pattern
 from stackpin._core.text import printable
 
 MIB = 1 << 20
 MAX_BYTES = 32 * MIB
 STDIN = "-"
-PROMPT = re.compile(
+PROMPT = lazy_pattern(
     r"""
     ^[ \t]*+(?:\([\w.-]++\)[ ]?)*+                 # (venv)
     (?: \[?[\w.-]++@[\w.-]++(?:[: ][^\s$\#%]*+|\])?[ ]?[$\#%](?:[ ]|$)   # user@host:~$
@@ -34,17 +35,17 @@ PROMPT = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 
-_INVISIBLE = re.compile("[\ufeff\u200b-\u200f\u2060\x1a]|\x1b\\[[0-9;?]{0,40}[A-Za-z]")
-_ODD_SPACE = re.compile("[\xa0\u2007\u202f\u3000]")
+_INVISIBLE = lazy_pattern("[\ufeff\u200b-\u200f\u2060\x1a]|\x1b\\[[0-9;?]{0,40}[A-Za-z]")
+_ODD_SPACE = lazy_pattern("[\xa0\u2007\u202f\u3000]")
 
 _DRAFTS: ContextVar[Mapping[Path, bytes] | None] = ContextVar("drafts", default=None)
 _MANY_LINES = 5
 _FLAGS = re.MULTILINE | re.IGNORECASE | re.ASCII
-_FENCE = re.compile(r"^[ \t]*+(?:```++|~~~++)[\w .=\"+-]*+$", re.MULTILINE)
-_QUOTE = re.compile(r"^> ?(?![>=])", re.MULTILINE)
-_HTML = re.compile(r"^[ \t]*+</?(?:details|summary|pre|code)>.*", re.MULTILINE)
+_FENCE = lazy_pattern(r"^[ \t]*+(?:```++|~~~++)[\w .=\"+-]*+$", re.MULTILINE)
+_QUOTE = lazy_pattern(r"^> ?(?![>=])", re.MULTILINE)
+_HTML = lazy_pattern(r"^[ \t]*+</?(?:details|summary|pre|code)>.*", re.MULTILINE)
 # What Compose, torchrun, BuildKit and CI runners put before each line.
-_LOG_PREFIX = re.compile(
+_LOG_PREFIX = lazy_pattern(
     r"^(?:[\w.-]{1,80}[-_][0-9]{1,3} ++\| ?|\[rank[0-9]++\]: ?|#[0-9]++ [0-9]++\.[0-9]++ "
     r"|[0-9-]{10}T[0-9:.]++Z )++",
     re.MULTILINE,

@@ -82,7 +82,7 @@ def _lockstep_parts(name: str, version: Version, matrix: Matrix) -> Iterator[Add
 def _repairs(context: Context, package: str) -> list[tuple[Rule, dict[str, Requirement]]]:
     """The rules that the release may trigger, each with what it requires."""
     found = []
-    for rule in (rule for rule in rules_for(context.matrix, package) if rule.requires):
+    for rule in (each.rule for each in rules_for(context.matrix, package) if each.requires):
         # One on the affected package itself is not added: the judge refuses that release instead.
         wanted: dict[str, Requirement] = {
             canonicalize_name(requirement.name): requirement

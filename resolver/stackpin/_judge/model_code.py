@@ -103,7 +103,7 @@ def _met_rules(matrix: Matrix, model: Model) -> list[tuple[Rule, list[str]]]:
     """Those whose passage the code has, each with the parts that hold it."""
     return [
         (rule, parts)
-        for rule in rules_for(matrix, LIBRARY)
+        for rule in (head.rule for head in rules_for(matrix, LIBRARY))
         if rule.model and rule.model.code and (parts := rule.model.code.parts(model))
         if rule.severity == "error" and rule.model.holds(model)
         # A rule with any other condition is left to the judge.

@@ -1,6 +1,5 @@
 """bounds/: the passages that decide a rule's range, and which releases have them."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -42,7 +41,9 @@ class Bound(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def digest(self) -> str:
         """Stored with the verdicts, so that those of an edited bound do not count."""
-        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:8]
+        from hashlib import sha256  # slow to load, and `check` needs no digest
+
+        return sha256(msgspec.json.encode(self)).hexdigest()[:8]
 
 
 class BoundTable(Struct, frozen=True, forbid_unknown_fields=True):

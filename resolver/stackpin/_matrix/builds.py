@@ -1,5 +1,6 @@
 """Facts measured from wheels: one Build per release, CPU and CUDA variant."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ from msgspec import Meta, Struct
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from stackpin._matrix.store import Matrix, UnreadableFile, read
+from stackpin._matrix.store import Matrix, Row, UnreadableFile, read, read_rows
 
 CPUS = ("x86_64", "aarch64")
 
@@ -75,6 +76,12 @@ class _File(Struct):
     builds: list[Build]
 
 
+class _Key(Struct, frozen=True):
+    version: str
+    cpu: str
+    variant: str = "default"
+
+
 def builds_path(package: str) -> str:
     return f"measured/builds/{package}.json"
 
@@ -91,17 +98,28 @@ def read_builds(path: Path, *, thorough: bool = True) -> list[Build]:
     return builds
 
 
-def _load(matrix: Matrix, package: str) -> dict[Version, list[Build]]:
-    # Parsing every bundled requirement would take longer than the rest of a command.
-    merged = {
-        (build.version, build.cpu, build.variant): build
-        for path in matrix.paths(builds_path(package))
-        for build in read_builds(path, thorough=not path.is_relative_to(matrix.roots[0]))
-    }
-    releases: dict[Version, list[Build]] = {}
-    for build in merged.values():
-        releases.setdefault(Version(build.version), []).append(build)
+def _stored(matrix: Matrix, package: str) -> dict[Version, list[Build | Row]]:
+    # To build and check every bundled record would take longer than the rest of a command.
+    merged: dict[_Key, Build | Row] = {}
+    for path in matrix.paths(builds_path(package)):
+        if matrix.is_bundled(path):
+            merged.update(read_rows(path, "builds", _Key) or ())
+        else:
+            merged |= {_Key(b.version, b.cpu, b.variant): b for b in read_builds(path)}
+    releases: dict[Version, list[Build | Row]] = {}
+    for key, build in merged.items():
+        releases.setdefault(Version(key.version), []).append(build)
     return dict(sorted(releases.items()))
+
+
+def _release(matrix: Matrix, package: str, version: Version) -> list[Build]:
+    stored = matrix.once(_stored, package).get(version, ())
+    return [each.read(Build) if isinstance(each, Row) else each for each in stored]
+
+
+def _load(matrix: Matrix, package: str) -> dict[Version, list[Build]]:
+    versions = matrix.once(_stored, package)
+    return {version: matrix.once(_release, package, version) for version in versions}
 
 
 def _packages(matrix: Matrix) -> frozenset[str]:
@@ -117,9 +135,16 @@ def releases(matrix: Matrix, package: str) -> dict[Version, list[Build]]:
     return matrix.once(_load, package) if package in measured_packages(matrix) else {}
 
 
+def releases_after(
+    matrix: Matrix, package: str, version: Version
+) -> Iterator[tuple[Version, list[Build]]]:
+    stored = matrix.once(_stored, package) if package in measured_packages(matrix) else {}
+    return ((each, matrix.once(_release, package, each)) for each in stored if each > version)
+
+
 def find_build(matrix: Matrix, package: str, version: Version, cpu: str) -> Build | None:
     """The default index's build of a release."""
-    builds = releases(matrix, package).get(
-        Version(version.public) if version.local else version, ()
-    )
+    if package not in measured_packages(matrix):
+        return None
+    builds = matrix.once(_release, package, Version(version.public) if version.local else version)
     return next((build for kind in (cpu, "any") for build in builds if build.cpu == kind), None)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from stackpin._core.finding import Evidence
 from stackpin._matrix.conditions import Condition, check_range
-from stackpin._matrix.installers import check_patterns
+from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.store import Matrix, read
 
 
@@ -33,7 +33,7 @@ class Prebuilt(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         check_range(self.versions)
-        check_patterns(self.at)
+        check_patterns(self.at, grouped=True)
 
 
 class Floor(Condition, frozen=True, kw_only=True):

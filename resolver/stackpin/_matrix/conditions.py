@@ -15,6 +15,7 @@ from stackpin._core.model import OPTIONAL_KEYS, Model, NewKey, Part, Trait, pass
 from stackpin._core.stack import Pin
 from stackpin._core.target import Driver
 from stackpin._core.text import listing
+from stackpin._matrix.store import AS_SHIPPED
 
 _NEWEST = 99999
 RANGES = ("sm", "driver", "python", "glibc")
@@ -274,6 +275,8 @@ def specifier(text: str) -> SpecifierSet:
 
 
 def check_range(text: str) -> None:
+    if AS_SHIPPED.get():
+        return
     try:
         specifier(text)
     except InvalidSpecifier:

@@ -1,6 +1,5 @@
 """What the images of one repository share, and the rules that hold across repositories."""
 
-import re
 from itertools import chain
 
 from msgspec import Struct
@@ -8,6 +7,7 @@ from packaging.specifiers import SpecifierSet
 
 from stackpin._core.finding import Evidence, Grade
 from stackpin._matrix.cuda import numbers
+from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.store import Matrix, read
 
 
@@ -35,18 +35,14 @@ class Family(Struct, frozen=True, forbid_unknown_fields=True):
     unjudged: str = ""  # GPU code in its images that is in no package
 
     def __post_init__(self) -> None:
-        for pattern in (
+        check_patterns(
             *self.tags,
             self.no_toolkit,
             self.no_compiler,
             self.no_torch,
             self.programs,
             *chain(*self.no_library),
-        ):
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+        )
 
 
 class System(Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,15 +1,17 @@
 """What sources say of an image's tags: imported tables, with additions and corrections on top."""
 
 import re
+from functools import cache
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
 from msgspec.structs import replace
-from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from stackpin._core.errors import InputError
 from stackpin._core.finding import Grade
+from stackpin._matrix.conditions import specifier
+from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.store import Matrix, read
 
 _Dotted = Annotated[str, Meta(pattern=r"^[0-9]+(\.[0-9]+)*$")]
@@ -48,20 +50,20 @@ class Series(Record, frozen=True):
     versions: str = ""  # a range for the first number in the tag
 
     def __post_init__(self) -> None:
-        SpecifierSet(self.versions)
-        for pattern in self.tags:
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+        specifier(self.versions)
+        check_patterns(*self.tags)
 
     def covers(self, tag: str) -> bool:
-        if not any(re.fullmatch(pattern, tag) for pattern in self.tags):
+        number = _number_in(tag)
+        if self.versions and not (number and specifier(self.versions).contains(number)):
             return False
-        number = re.match(r"v?\.?(\d{1,9}(?:\.\d{1,9})+(?:rc\d{1,9})?(?:\.post\d{1,9})?)", tag)
-        return not self.versions or bool(
-            number and SpecifierSet(self.versions).contains(number[1], prereleases=True)
-        )
+        return any(re.fullmatch(pattern, tag) for pattern in self.tags)
+
+
+@cache
+def _number_in(tag: str) -> Version | None:
+    number = re.match(r"v?\.?(\d{1,9}(?:\.\d{1,9})+(?:rc\d{1,9})?(?:\.post\d{1,9})?)", tag)
+    return Version(number[1]) if number else None
 
 
 class _File(Struct, forbid_unknown_fields=True):

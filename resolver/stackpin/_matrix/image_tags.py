@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
+from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.store import Matrix, read
 
 
@@ -22,7 +23,7 @@ class Publisher(Struct, frozen=True, forbid_unknown_fields=True):
     unjudged: str = ""  # GPU code of its own that its images run
 
     def __post_init__(self) -> None:
-        _validate((self.repository, *self.torch, *self.cuda))
+        check_patterns(self.repository, *self.torch, *self.cuda)
 
     def words_of(self, repository: str, tag: str) -> str:
         # In a name, a dot may part two words, as in `pytorch-cu121.2-3.py310`.
@@ -41,7 +42,7 @@ class StandIn(Struct, frozen=True, forbid_unknown_fields=True):
     by_version: dict[str, str] = {}  # a range for the group `version` -> the {} in `like`
 
     def __post_init__(self) -> None:
-        _validate((self.reference,))
+        check_patterns(self.reference)
         for versions in self.by_version:
             SpecifierSet(versions)
         if self.by_version and "version" not in re.compile(self.reference).groupindex:
@@ -68,7 +69,7 @@ class TagWords(Struct, frozen=True, forbid_unknown_fields=True):
     stand_ins: tuple[StandIn, ...] = ()
 
     def __post_init__(self) -> None:
-        _validate((*self.python, *self.cuda, *self.wheel_cuda, *self.torch))
+        check_patterns(*self.python, *self.cuda, *self.wheel_cuda, *self.torch)
 
     def publisher_of(self, repository: str) -> Publisher | None:
         found = (p for p in self.publishers if re.search(rf"\b(?:{p.repository})$", repository))
@@ -79,14 +80,6 @@ class TagWords(Struct, frozen=True, forbid_unknown_fields=True):
             if other := each.other_image(reference):
                 return each, other
         return None
-
-
-def _validate(patterns: Iterable[str]) -> None:
-    for pattern in patterns:
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
 
 
 def tag_words(matrix: Matrix) -> TagWords:

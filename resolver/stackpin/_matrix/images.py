@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from stackpin._core.finding import Evidence
+from stackpin._core.lazy_pattern import lazy_pattern
 from stackpin._core.stack import SOME_TOOLKIT
 from stackpin._core.target import DOCKER_CPUS, NO_TOOLKIT, Driver, Target
 from stackpin._core.text import listing
@@ -366,7 +367,7 @@ def highest_floor(matrix: Matrix) -> int:
     return max((record.min_sm or 0 for records in months for record in records), default=0)
 
 
-_REFERENCE = re.compile(
+_REFERENCE = lazy_pattern(
     r"(?:docker://)?"
     r"(?P<name>(?:[A-Za-z0-9.-]+(?::[0-9]+)?/)?[a-z0-9][a-z0-9._-]*(?:/[a-z0-9][a-z0-9._-]*)*)"
     r"(?::(?P<tag>[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}))?"

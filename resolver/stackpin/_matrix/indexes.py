@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from stackpin._core.finding import Evidence
 from stackpin._matrix.conditions import specifier
+from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.store import Matrix, read
 
 
@@ -21,10 +22,7 @@ class Companions(Struct, frozen=True, forbid_unknown_fields=True):
     addresses: tuple[str, ...] = ()  # regular expressions for that index and its mirrors
 
     def __post_init__(self) -> None:
-        try:
-            re.compile("|".join(self.addresses))
-        except re.error as error:
-            raise ValueError(f"addresses: {error}") from error
+        check_patterns("|".join(self.addresses))
 
 
 class Vendor(Struct, frozen=True, forbid_unknown_fields=True):

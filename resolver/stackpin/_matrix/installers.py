@@ -7,6 +7,7 @@ from msgspec.structs import astuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.store import Matrix, read
 
 _NOTHING = "(?!)"
@@ -42,15 +43,7 @@ class SystemPatterns(Struct, frozen=True, forbid_unknown_fields=True):
     moves_pip: str = _NOTHING
 
     def __post_init__(self) -> None:
-        check_patterns(*astuple(self))
-
-
-def check_patterns(*patterns: str) -> None:
-    try:
-        for pattern in patterns:
-            re.compile(f"(?:{pattern})")
-    except re.error as error:
-        raise ValueError(f"not a regular expression: {error}") from error
+        check_patterns(*astuple(self), grouped=True)
 
 
 class _File(Struct, forbid_unknown_fields=True):

@@ -1,10 +1,9 @@
 """Marks: passages that were looked for in the source of each release of a package."""
 
-import re
-
 from msgspec import Struct
 from packaging.version import Version
 
+from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.store import Matrix, read
 
 
@@ -13,10 +12,7 @@ class Mark(Struct, frozen=True, forbid_unknown_fields=True):
     pattern: str = ""
 
     def __post_init__(self) -> None:
-        try:
-            re.compile(self.pattern)
-        except re.error as error:
-            raise ValueError(f"{self.pattern!r} is not a regular expression: {error}") from None
+        check_patterns(self.pattern)
 
 
 class MarkSpec(Struct, frozen=True, forbid_unknown_fields=True):

@@ -11,6 +11,7 @@ import struct
 from base64 import b64decode
 from collections import Counter, defaultdict
 from itertools import accumulate
+from mmap import mmap
 from pathlib import Path
 
 PACKED_EXPORTS = "measured/symbols/torch.packed"
@@ -49,8 +50,8 @@ def _hashes(text: str) -> set[int]:
 
 
 class PackedExports:
-    def __init__(self, data: bytes) -> None:
-        end = data.index(b"\n")
+    def __init__(self, data: mmap) -> None:
+        end = data.find(b"\n")
         head, body = json.loads(data[:end]), memoryview(data)[end + 1 :]
         self.releases: list[str] = head["releases"]  # "2.8.0-x86_64"
         self._groups: list[int] = head["groups"]

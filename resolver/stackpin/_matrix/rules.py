@@ -1,24 +1,28 @@
 """Known breaks: what a binary cannot say, each with its source."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import Version
 
 from stackpin._core.errors import InputError
 from stackpin._core.finding import Evidence, Kind, Severity
 from stackpin._core.kinds import JUDGE_IDS
 from stackpin._core.stack import Launch
 from stackpin._core.target import TargetSpec
-from stackpin._matrix.conditions import Condition, check_range
+from stackpin._matrix.conditions import Condition, check_range, version_within
 from stackpin._matrix.importers import import_plan
 from stackpin._matrix.packages import package_table
-from stackpin._matrix.store import Matrix, read
+from stackpin._matrix.store import Matrix, Row, read, read_rows
 
 MOVED_RANGES = "measured/ranges.json"
+_END = re.compile(r"<([0-9]{1,9}(?:\.[0-9]{1,9})*)$")
 
 
 class Example(Struct, frozen=True, forbid_unknown_fields=True):
@@ -128,55 +132,89 @@ def moved_ranges(matrix: Matrix) -> list[MovedRange]:
     return matrix.once(_load_moved)
 
 
-def _read(matrix: Matrix, path: Path) -> Iterator[Rule]:
-    moved = moved_ranges(matrix) if path.is_relative_to(matrix.roots[0]) else ()
-    for rule in read(path, RuleFile).rule:
-        for each in moved:
+class RuleHead(Struct, dict=True):
+    """What is needed to pass over a rule. Most are never built, so more of them cost little."""
+
+    id: str
+    packages: dict[str, str] = {}
+    driver: str | None = None
+    requires: tuple[str, ...] = ()
+    source: Any = None  # the Rule, or its Row
+
+    @cached_property
+    def rule(self) -> Rule:
+        rule: Rule = self.source.read(Rule) if isinstance(self.source, Row) else self.source
+        return rule if rule.packages == self.packages else replace(rule, packages=self.packages)
+
+    def admits(self, version: Version | None) -> bool:
+        """Whether it may be about this release of its first package."""
+        versions = next(iter(self.packages.values()), "")
+        if not (version and versions):
+            return True
+        # Most ranges end before a current release, and that shows without parsing them.
+        if (end := _END.search(versions)) and version.release > tuple(map(int, end[1].split("."))):
+            return False
+        return version_within(version, versions)
+
+
+def _read(matrix: Matrix, path: Path) -> list[RuleHead]:
+    is_bundled = matrix.is_bundled(path)
+    if is_bundled and (rows := read_rows(path, "rule", RuleHead)):
+        found = [replace(head, source=row) for head, row in rows]
+    else:
+        built = read(path, RuleFile).rule
+        found = [
+            RuleHead(rule.id, rule.packages, rule.driver, rule.requires, rule) for rule in built
+        ]
+    for each in moved_ranges(matrix) if is_bundled else ():
+        for head in found:
             # A later stackpin that has changed the range knows better.
-            if each.rule == rule.id and rule.packages.get(each.package) == each.typed:
-                rule = replace(rule, packages=rule.packages | {each.package: each.measured})
-        yield rule
+            if each.rule == head.id and head.packages.get(each.package) == each.typed:
+                head.packages = head.packages | {each.package: each.measured}
+    return found
 
 
-def _load(matrix: Matrix) -> tuple[Rule, ...]:
+def _by_id(matrix: Matrix, paths: Iterable[Path]) -> dict[str, RuleHead]:
+    """A later rule with the same id replaces the earlier, so users can correct a bundled one."""
+    return {head.id: head for path in paths for head in _read(matrix, path)}
+
+
+def _load(matrix: Matrix) -> dict[str, RuleHead]:
     paths = matrix.paths("rules/*.toml")
     for folder in matrix.rule_folders:
         if not folder.is_dir():
             raise InputError(f"the rules folder {folder} does not exist")
         paths += sorted(folder.glob("*.toml"))
-    # A later rule with the same id replaces the earlier, so users can correct a bundled one.
-    return tuple({rule.id: rule for path in paths for rule in _read(matrix, path)}.values())
+    return _by_id(matrix, paths)
 
 
 def rules(matrix: Matrix) -> tuple[Rule, ...]:
-    return matrix.once(_load)
+    return tuple(head.rule for head in matrix.once(_load).values())
 
 
-def _all_rules(matrix: Matrix) -> tuple[Rule, ...]:
-    paths = matrix.paths("rules/diagnose/*.toml")
-    log_only = [rule for path in paths for rule in _read(matrix, path)]
-    return tuple({rule.id: rule for rule in (*log_only, *rules(matrix))}.values())
+def _with_log_only(matrix: Matrix) -> dict[str, RuleHead]:
+    return _by_id(matrix, matrix.paths("rules/diagnose/*.toml")) | matrix.once(_load)
 
 
 def all_rules(matrix: Matrix) -> tuple[Rule, ...]:
     """The judge's rules, and those that only a log can show."""
-    return matrix.once(_all_rules)
+    return tuple(head.rule for head in matrix.once(_with_log_only).values())
 
 
-def _by_package(matrix: Matrix) -> dict[str, list[Rule]]:
+def _by_package(matrix: Matrix) -> dict[str, list[RuleHead]]:
     table = package_table(matrix)
-    index: dict[str, list[Rule]] = {}
-    for rule in rules(matrix):
-        for name in table.matching(next(iter(rule.packages), "")):
-            index.setdefault(name, []).append(rule)
+    index: dict[str, list[RuleHead]] = {}
+    for head in matrix.once(_load).values():
+        for name in table.matching(next(iter(head.packages), "")):
+            index.setdefault(name, []).append(head)
     return index
 
 
-def rules_for(matrix: Matrix, name: str) -> list[Rule]:
+def rules_for(matrix: Matrix, name: str) -> list[RuleHead]:
     """The rules that affect a package; for "", those that name none."""
     return matrix.once(_by_package).get(name, [])
 
 
 def finding_ids(matrix: Matrix) -> frozenset[str]:
     """Every id that the judge can give a finding, or gave one before it became a log's rule."""
-    return JUDGE_IDS.union((rule.id for rule in all_rules(matrix)), import_plan(matrix).rules)
+    return JUDGE_IDS.union(matrix.once(_with_log_only), import_plan(matrix).rules)

@@ -1,11 +1,10 @@
 """Where a package's wheels say what it serves. read_serves.toml explains the fields."""
 
-import re
-
 from msgspec import Struct
 from packaging.version import Version
 
 from stackpin._matrix.fact_ranges import Table
+from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.store import Matrix, read
 
 
@@ -30,10 +29,7 @@ class Pattern(_Strict, frozen=True):
     backend: str | None = None
 
     def __post_init__(self) -> None:
-        try:
-            re.compile(self.pattern), re.compile(self.only_with)
-        except re.error as error:
-            raise ValueError(f"{error.pattern!r} is not a regular expression: {error}") from None
+        check_patterns(self.pattern, self.only_with)
 
 
 class Ability(_Strict, frozen=True):

@@ -6,7 +6,7 @@ from msgspec import Struct
 from packaging.version import Version
 
 from stackpin._matrix.conditions import version_within
-from stackpin._matrix.installers import check_patterns
+from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.store import Matrix, read
 
 
@@ -39,7 +39,7 @@ class FromSource(Struct, frozen=True, forbid_unknown_fields=True):
     default_if: str = ""
 
     def __post_init__(self) -> None:
-        check_patterns(self.unless, self.switch, self.default_if)
+        check_patterns(self.unless, self.switch, self.default_if, grouped=True)
 
 
 class WheelIndex(Struct, frozen=True, forbid_unknown_fields=True):
@@ -50,7 +50,7 @@ class WheelIndex(Struct, frozen=True, forbid_unknown_fields=True):
     source: str
 
     def __post_init__(self) -> None:
-        check_patterns(self.address)
+        check_patterns(self.address, grouped=True)
 
 
 class _Torch(Struct, frozen=True, forbid_unknown_fields=True):

@@ -2,12 +2,14 @@
 
 import os
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
-from glob import glob
-from hashlib import sha256
+from glob import glob, has_magic
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
+from zlib import crc32
 
 import msgspec
 
@@ -18,6 +20,9 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 FORMAT = 1
+# Whether the file being read is one of the wheel's own. The tests have checked its patterns and
+# ranges, and to compile them all again would slow every command.
+AS_SHIPPED = ContextVar("as_shipped", default=False)
 _ABSENT = object()
 
 
@@ -38,10 +43,11 @@ class Matrix:
 
     def paths(self, pattern: str) -> list[Path]:
         """The files that match a glob, lowest layer first."""
-        # Path.glob would compile a pattern and list the folder even for a plain name.
-        names = ((root, sorted(glob(pattern, root_dir=root))) for root in self.roots)
-        found = (root / name for root, matches in names for name in matches)
-        return [path for path in found if path not in self.damaged]
+        found = [root / name for root in self.roots for name in _matching(pattern, str(root))]
+        return [path for path in found if path not in self.damaged] if self.damaged else found
+
+    def is_bundled(self, path: Path) -> bool:
+        return path.parts[: len(self.roots[0].parts)] == self.roots[0].parts
 
     def once(self, load: Callable[["Matrix", *Args], T], *args: *Args) -> T:
         """`load(self, *args)`, remembered, so that a command reads only what it asks for."""
@@ -70,6 +76,12 @@ class Matrix:
         )
 
 
+def _matching(pattern: str, root: str) -> list[str]:
+    if has_magic(pattern):
+        return sorted(glob(pattern, root_dir=root))
+    return [pattern] if os.path.lexists(f"{root}/{pattern}") else []
+
+
 @cache
 def bundled_root() -> Path:
     return Path(stackpin_matrices.__file__).parent
@@ -90,22 +102,73 @@ def load_matrix(rule_folders: Sequence[Path] = ()) -> Matrix:
 
 def read(path: Path, shape: type[T]) -> T:
     """One TOML or JSON file of the database, validated against `shape`."""
-    try:
+    with _reading(path):
         raw = path.read_bytes()
-        data = _toml(raw) if path.suffix == ".toml" else msgspec.json.decode(raw)
-        found = data.pop("format", FORMAT) if isinstance(data, dict) else FORMAT
-        if found != FORMAT:
-            raise ValueError(f"it has format {found!r}; this stackpin reads format {FORMAT}")
-        return msgspec.convert(data, shape)
+        text = _parsed_copy(raw) if path.suffix == ".toml" else raw
+        data = _toml(raw) if text is None else msgspec.json.decode(text)
+        _check_format(data.pop("format", FORMAT) if isinstance(data, dict) else FORMAT)
+        token = AS_SHIPPED.set(text is not None and path.suffix == ".toml")
+        try:
+            return msgspec.convert(data, shape)
+        finally:
+            AS_SHIPPED.reset(token)
+
+
+class Row(msgspec.Struct, gc=False):
+    """A record that is not built until it is needed."""
+
+    path: Path
+    text: msgspec.Raw
+
+    def read(self, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.text, type=shape)
+        except msgspec.MsgspecError as error:
+            raise UnreadableFile(self.path, str(error)) from error
+
+
+def read_rows(path: Path, key: str, head: type[T]) -> list[tuple[T, Row]] | None:
+    """The records under `key`, each with the fields that `head` has.
+
+    None for a TOML file that is not one of the wheel's own."""
+    with _reading(path):
+        raw = path.read_bytes()
+        if (text := _parsed_copy(raw) if path.suffix == ".toml" else raw) is None:
+            return None
+        file = msgspec.json.decode(text, type=_list_under(key))
+        _check_format(file.format)
+        decoder = msgspec.json.Decoder(head)
+        return [(decoder.decode(each), Row(path, each)) for each in getattr(file, key)]
+
+
+@cache
+def _list_under(key: str) -> Any:
+    return msgspec.defstruct("Rows", [(key, list[msgspec.Raw]), ("format", object, FORMAT)])
+
+
+def _check_format(found: object) -> None:
+    if found != FORMAT:
+        raise ValueError(f"it has format {found!r}; this stackpin reads format {FORMAT}")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise UnreadableFile(path, str(error)) from error
 
 
+def _parsed_copy(raw: bytes) -> bytes | None:
+    """The wheel holds its own files parsed, by their checksum, so an edited one is read anew."""
+    try:
+        with open(f"{bundled_root()}/parsed/{len(raw)}-{crc32(raw)}.json", "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        return None
+
+
 def _toml(raw: bytes) -> Any:
-    """The wheel holds its own files parsed, by their hash, so an edited one is read anew."""
-    parsed = bundled_root() / f"parsed/{sha256(raw).hexdigest()}.json"
-    if parsed.exists():
-        return msgspec.json.decode(parsed.read_bytes())
     import tomli  # tomllib's compiled twin
 
     return tomli.loads(raw.decode("utf-8-sig"))

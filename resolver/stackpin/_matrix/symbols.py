@@ -10,6 +10,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cache
+from mmap import ACCESS_READ, mmap
 from zlib import crc32
 
 from msgspec import Struct
@@ -17,13 +18,18 @@ from packaging.version import InvalidVersion, Version
 
 from stackpin._matrix.builds import Build
 from stackpin._matrix.packed_exports import PACKED_EXPORTS, PackedExports
-from stackpin._matrix.store import Matrix, UnreadableFile, read
+from stackpin._matrix.store import Matrix, Row, UnreadableFile, read, read_rows
 
 
 class Imports(Struct, frozen=True):
     version: str
     cpu: str
     symbols: tuple[str, ...]
+
+
+class _Key(Struct, frozen=True):
+    version: str
+    cpu: str
 
 
 class ImportsFile(Struct):
@@ -81,8 +87,8 @@ def missing_symbols(matrix: Matrix, extension: Build, torch: Build) -> tuple[str
     """The mangled names that keep `extension` from loading with `torch`. None: not measured."""
     if extension.variant != "default" or torch.variant != "default":
         return None
-    symbols = matrix.once(_imports, extension.package).get((extension.version, extension.cpu))
-    return None if symbols is None else not_exported(matrix, symbols, torch)
+    found = matrix.once(_imports, extension.package, _Key(extension.version, extension.cpu))
+    return None if found is None else not_exported(matrix, found.symbols, torch)
 
 
 def not_exported(matrix: Matrix, symbols: Iterable[str], torch: Build) -> tuple[str, ...] | None:
@@ -137,12 +143,19 @@ def _is_older(version: str, than: str) -> bool:
         return False
 
 
-def _imports(matrix: Matrix, package: str) -> dict[tuple[str, str], tuple[str, ...]]:
-    return {
-        (record.version, record.cpu): record.symbols
-        for path in matrix.paths(imports_path(package))
-        for record in read(path, ImportsFile).imports
-    }
+def _stored_imports(matrix: Matrix, package: str) -> dict[_Key, Imports | Row]:
+    found: dict[_Key, Imports | Row] = {}
+    for path in matrix.paths(imports_path(package)):
+        if matrix.is_bundled(path):
+            found.update(read_rows(path, "imports", _Key) or ())
+        else:
+            found |= {_Key(r.version, r.cpu): r for r in read(path, ImportsFile).imports}
+    return found
+
+
+def _imports(matrix: Matrix, package: str, key: _Key) -> Imports | None:
+    found = matrix.once(_stored_imports, package).get(key)
+    return found.read(Imports) if isinstance(found, Row) else found
 
 
 def _bundled(matrix: Matrix) -> dict[str, _PackedTable]:
@@ -151,7 +164,8 @@ def _bundled(matrix: Matrix) -> dict[str, _PackedTable]:
     if not path.exists():
         return {}
     try:
-        packed = PackedExports(path.read_bytes())
+        with path.open("rb") as file:
+            packed = PackedExports(mmap(file.fileno(), 0, access=ACCESS_READ))
     except (OSError, ValueError) as error:
         raise UnreadableFile(path, str(error)) from error
     return {name: _PackedTable(packed, place) for place, name in enumerate(packed.releases)}
@@ -175,6 +189,6 @@ def _table(matrix: Matrix, version: str, cpu: str) -> _Table | _PackedTable | No
 
 def load_symbols(matrix: Matrix, build: Build) -> None:
     """Read the files that hold a build's symbols now, so that a damaged one is noticed."""
-    matrix.once(_imports, build.package)
+    matrix.once(_stored_imports, build.package)
     if build.package == "torch":
         matrix.once(_table, build.version, build.cpu)

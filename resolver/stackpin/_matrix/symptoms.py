@@ -1,11 +1,11 @@
 """What `diagnose` knows beyond the rules: general error texts, and how logs state versions."""
 
-import re
 from typing import Literal
 
 from msgspec import Struct
 
 from stackpin._core.finding import Evidence, Kind
+from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.store import Matrix, read
 
 Refused = Literal["architecture", "import", "model-type", "quantization", "head-size", "dtype"]
@@ -73,11 +73,7 @@ class Symptoms(Struct, frozen=True, forbid_unknown_fields=True):
             self.banners.skipped,
             *banners,
         ):
-            for pattern in patterns:
-                try:
-                    re.compile(pattern)
-                except re.error as error:
-                    raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+            check_patterns(*patterns)
 
 
 def _load(matrix: Matrix) -> Symptoms:

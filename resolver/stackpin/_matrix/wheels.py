@@ -21,6 +21,7 @@ from stackpin._core.stack import Pin, Stack
 from stackpin._matrix.builds import Build, find_build, measured_packages
 from stackpin._matrix.engines import engine_of
 from stackpin._matrix.packages import package_table
+from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.requires import required_name
 from stackpin._matrix.store import Matrix, UnreadableFile, read
 
@@ -70,10 +71,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     stacks: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        try:
-            re.compile("|".join(self.gpu_words))
-        except re.error as error:
-            raise ValueError(f"gpu_words: {error}") from error
+        check_patterns("|".join(self.gpu_words))
 
 
 class _Bundled(Struct):

@@ -6,18 +6,19 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from stackpin._core.errors import InputError
+from stackpin._core.lazy_pattern import lazy_pattern
 from stackpin._core.target import Gpu
 from stackpin._matrix.gpus import cloud_instances, gpu_table
 from stackpin._matrix.store import Matrix
 
 # Words that may be typed without a space around them, as in RTX3080Ti.
-_GLUED = re.compile(
+_GLUED = lazy_pattern(
     r"nvidia|geforce|tesla|quadro|titan|jetson|blackwell|laptop|super|rtx|gtx|pro|ada|nvl|pcie"
     r"|(?<=\d)ti|sxm\d?|hbm\d?e?"
 )
-_MEMORY = re.compile(r"(?<![a-z0-9])\d{1,3} ?gi?b(?![a-z0-9])|(?<=[ -])\d{1,3}g(?![a-z0-9])")
+_MEMORY = lazy_pattern(r"(?<![a-z0-9])\d{1,3} ?gi?b(?![a-z0-9])|(?<=[ -])\d{1,3}g(?![a-z0-9])")
 # Packaging, memory, virtual and MIG profiles: none of them changes the architecture.
-_NOISE = re.compile(
+_NOISE = lazy_pattern(
     r"nvidia|gpu|generation|gen|edition|with|design|oem|graphics|card|grid|mig|dgx|hgx|dgxs|fhhl"
     r"|pcie|pci|sxm\d?|hbm\d?e?|nvl|nvlink|cnx|laptop|mobile|notebook|embedded|max|q|lhr|ls|v2"
     r"|active|lc|ac|tensor|core|mega"
@@ -41,7 +42,7 @@ def model_words(found: frozenset[str]) -> frozenset[str]:
     return frozenset(word for word in found if not word.isalpha())
 
 
-_ARCHITECTURE = re.compile(r"(?:sm|compute|cc)[_ -]?(\d{1,2})\.?(\d)[af]?|(\d{1,2})\.(\d)[af]?")
+_ARCHITECTURE = lazy_pattern(r"(?:sm|compute|cc)[_ -]?(\d{1,2})\.?(\d)[af]?|(\d{1,2})\.(\d)[af]?")
 _LONGEST = 200
 _MOST_CHOICES = 8
 
@@ -193,7 +194,7 @@ def _unknown(matrix: Matrix, text: str) -> str:
 
 
 # A brand, or a data-centre name that is not part of a longer word or a path.
-_MENTION = re.compile(
+_MENTION = lazy_pattern(
     r"(?<![\w./-])(?:(?i:nvidia|tesla|geforce|quadro|titan|jetson|[rg]tx)"
     r"|(?:G?[ABHLPTV]\d{1,4}[A-Z]?|[ahv]100)\b)"
     r"[A-Za-z0-9-]{0,24}(?: [A-Za-z0-9-]{1,24}){0,6}(?: ?\.\.\.)?"
@@ -213,7 +214,7 @@ def gpus_in_text(matrix: Matrix, text: str) -> list[Gpu]:
     return [gpu for gpu in dict.fromkeys(found.values()) if gpu]
 
 
-_BRAND_RUN = re.compile(r" (?i:tesla|geforce|quadro|titan|[rg]tx)\b")
+_BRAND_RUN = lazy_pattern(r" (?i:tesla|geforce|quadro|titan|[rg]tx)\b")
 
 
 def _leading_gpu(matrix: Matrix, parts: list[str]) -> Gpu | None:

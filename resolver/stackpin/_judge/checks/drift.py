@@ -24,7 +24,7 @@ from stackpin._judge.checks.rules import apply_rule, candidate_rules, met_rules
 from stackpin._judge.context import Context
 from stackpin._judge.identify import Member
 from stackpin._judge.shared import from_pins
-from stackpin._matrix.builds import releases
+from stackpin._matrix.builds import releases_after
 from stackpin._matrix.conditions import specifier
 from stackpin._matrix.dated import installable
 from stackpin._matrix.engines import engine_of
@@ -166,8 +166,8 @@ def _next_releases(context: Context, member: Member) -> Iterator[Member]:
         return
     last_day = str(date.fromisoformat(member.build.released) + _SOON)
     own = Version(member.build.version)
-    for version, builds in releases(context.matrix, member.name).items():
-        if version > own and not version.is_prerelease and (builds[0].released or "") <= last_day:
+    for version, builds in releases_after(context.matrix, member.name, own):
+        if not version.is_prerelease and (builds[0].released or "") <= last_day:
             later = context.member(Pin(member.name, version))
             if later.build:
                 yield later

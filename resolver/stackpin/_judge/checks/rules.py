@@ -20,9 +20,9 @@ from stackpin._judge.context import Certainty, Context, Outcome
 from stackpin._judge.flags import flags_for
 from stackpin._judge.identify import Member
 from stackpin._judge.shared import from_pins
-from stackpin._matrix.conditions import sm_within, version_within
+from stackpin._matrix.conditions import sm_within
 from stackpin._matrix.rehearsals import compilations, triton_table
-from stackpin._matrix.rules import Rule, Shown, rules_for
+from stackpin._matrix.rules import Rule, RuleHead, Shown, rules_for
 from stackpin._matrix.store import Matrix
 
 # The features that a model's config settles.
@@ -39,11 +39,20 @@ def check_rules(context: Context) -> Iterator[Finding]:
 
 
 @from_pins
-def candidate_rules(context: Context) -> list[Rule]:
+def _listed_rules(context: Context) -> list[RuleHead]:
     """The rules whose first package is in the stack."""
     names = ("", *context.stack.pins)
-    found = {rule.id: rule for name in names for rule in rules_for(context.matrix, name)}
+    found = {each.id: each for name in names for each in rules_for(context.matrix, name)}
     return list(found.values())
+
+
+@from_pins
+def candidate_rules(context: Context) -> list[Rule]:
+    """Those of them that are not about other releases of it."""
+    pins, matrix = context.stack.pins, context.matrix
+    of_pins = (matrix.once(_admitting, name, pin.version) for name, pin in pins.items())
+    admitted = matrix.once(_admitting, "", None).union(*of_pins)
+    return [each.rule for each in _listed_rules(context) if each.id in admitted]
 
 
 def met_rules(context: Context) -> list[Rule]:
@@ -64,20 +73,12 @@ def _met_in(context: Context, situation: Hashable) -> list[Rule]:
 
 @from_pins
 def met_by_pins(context: Context) -> list[Rule]:
-    pins, matrix = context.stack.pins, context.matrix
-    of_pins = (matrix.once(_admitting, name, pin.version) for name, pin in pins.items())
-    admitted = matrix.once(_admitting, "", None).union(*of_pins)
-    rules = (rule for rule in candidate_rules(context) if rule.id in admitted)
-    return [rule for rule in rules if context.members_meeting(rule) is not None]
+    return [rule for rule in candidate_rules(context) if context.members_meeting(rule) is not None]
 
 
 def _admitting(matrix: Matrix, name: str, version: Version | None) -> frozenset[str]:
     """The ids of a package's rules, less those about other releases of it."""
-    return frozenset(
-        rule.id
-        for rule in rules_for(matrix, name)
-        if not version or version_within(version, next(iter(rule.packages.values()), ""))
-    )
+    return frozenset(each.id for each in rules_for(matrix, name) if each.admits(version))
 
 
 def apply_rule(rule: Rule, context: Context) -> Finding | None:
@@ -187,10 +188,10 @@ def rule_remedies(rule: Rule, context: Context) -> tuple[Remedy, ...]:
 def driver_ranges(context: Context) -> list[str]:
     """The driver ranges of the rules that the stack may trigger on some driver."""
     return [
-        rule.driver
-        for rule in candidate_rules(context)
+        each.driver
+        for each in _listed_rules(context)
         # A rule with `requires` acts before its other packages are chosen.
-        if rule.driver and (rule.requires or apply_rule(replace(rule, driver=None), context))
+        if each.driver and (each.requires or apply_rule(replace(each.rule, driver=None), context))
     ]
 
 
