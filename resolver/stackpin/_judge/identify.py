@@ -4,6 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -200,7 +201,8 @@ def _index_lacks(default: Build, variant: str, matrix: Matrix) -> bool:
 def breaks_bound(other: Member, requirement: Requirement) -> bool:
     bound = requirement.specifier
     if other.version is None:
-        return bound.to_range().is_disjoint(other.pin.specifier.to_range())
+        # A range of the database admits pre-releases, and such a one cannot be compared.
+        return bound.to_range().is_disjoint(SpecifierSet(str(other.pin.specifier)).to_range())
     if bound.contains(other.version, prereleases=True):
         return False
     # A custom build, or another project's, is numbered after the release that it follows.
