@@ -135,3 +135,10 @@ def test_a_start_of_another_engine_is_not_passed(stacks):
 def test_a_launch_is_held_to_its_cards_without_its_model(stacks, options, flags, is_short):
     (found,) = stacks("run.sh", f"docker run {options} {IMAGE} --model a/b {flags}")
     assert ("model-split" in errors(found)) is is_short
+
+
+def test_of_two_engines_the_one_that_is_started_serves(stacks):
+    installs = "pip install sglang==0.4.6.post5 vllm==0.8.4\n"
+    (found,) = stacks("run.sh", installs + "vllm serve m --dtype bfloat16\n")
+    assert "bf16-vllm" in errors(found)
+    assert "bf16-sglang" not in [each.id for each in found.findings]

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from enum import IntEnum
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -292,7 +293,8 @@ class Context:
             members += [twin for twin in twins if twin not in members]
         if condition.missing and not self.stack.complete:
             return None
-        return None if any(map(self.find, (*condition.missing, *condition.without))) else members
+        absent = (*condition.missing, *(n for n in condition.without if n not in self.passed_over))
+        return None if any(map(self.find, absent)) else members
 
     def _has_mark(self, mark: str) -> bool | None:
         """None if the stack has no release of the mark's package."""
@@ -419,6 +421,14 @@ class Context:
             and (condition.image is None or bool(image and fnmatchcase(image, condition.image)))
             and not (image and condition.not_image and fnmatchcase(image, condition.not_image))
         )
+
+    @cached_property
+    def passed_over(self) -> list[str]:
+        """The engines that would serve, if the launch did not start another."""
+        if not (self.stack.launch.args and self.serving):
+            return []
+        names = (engine.package for engine in engines(self.matrix).values())
+        return list(takewhile(self.serving.engine.package.__ne__, names))
 
     @property
     def has_server(self) -> bool:

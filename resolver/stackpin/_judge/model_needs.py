@@ -61,7 +61,8 @@ def library_fault(plan: ModelPlan, version: Version) -> str | None:
         return None if library.knows_gguf(model.gguf) else f"read no GGUF file of {model.gguf}"
     listed = plan.listed
     own_code = listed is not None and LIBRARY not in listed.backends
-    bundled = bool(own_code and release and release.knows_model_type(model.model_type or ""))
+    may_bundle = own_code or not model.architectures
+    bundled = bool(may_bundle and release and release.knows_model_type(model.model_type or ""))
     remote = "AutoConfig" in model.remote_code
     unknown = model.model_type and not library.knows_model_type(model.model_type)
     if unknown:

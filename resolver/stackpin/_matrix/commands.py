@@ -1,6 +1,5 @@
 """Where an engine's own arguments start in a command, and what changes how it reads them."""
 
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
@@ -58,7 +57,7 @@ def server_start(
 ) -> tuple[Engine, int] | None:
     """The engine that `args` start, and the place of its first argument."""
     for engine in servers(matrix):
-        if (start := _after_program(args, engine)) is not None:
+        if (start := engine.after_program(args)) is not None:
             return engine, start
     # An engine's own image has the server as its entry point, so only the arguments are written.
     named = set(re.split(r"[/:_-]", (image or "").lower()))
@@ -67,17 +66,6 @@ def server_start(
     is_folder = args[1:] and args[0].startswith("/") and args[1].startswith("--")
     if own and (is_argument or (is_folder and not _PROGRAM.search(args[0]))):
         return own, 0
-    return None
-
-
-def _after_program(args: Sequence[str], engine: Engine) -> int | None:
-    plain = [posixpath.basename(word) for word in args]
-    for command in engine.start_commands:
-        words = list(command[1:] if "-m" in command else command)  # any Python will do
-        for at in range(len(plain)):
-            if plain[at : at + len(words)] == words:
-                # `trtllm-serve serve` spells out its default command.
-                return at + len(words) + (plain[at + len(words) :][:1] == ["serve"])
     return None
 
 

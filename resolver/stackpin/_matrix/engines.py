@@ -1,7 +1,8 @@
 """Engines and features: what each engine turns on by itself, and how its flags are spelled."""
 
+import posixpath
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -125,6 +126,17 @@ class Engine(Struct, frozen=True, forbid_unknown_fields=True):
     def start_commands(self) -> list[tuple[str, ...]]:
         return list(filter(None, (self.serve, *self.serve_since.values(), self.commands.general)))
 
+    def after_program(self, args: Sequence[str]) -> int | None:
+        """The place of its server's first argument, if `args` start that."""
+        plain = [posixpath.basename(word) for word in args]
+        for command in self.start_commands if args else ():
+            words = list(command[1:] if "-m" in command else command)  # any Python will do
+            for at in range(len(plain)):
+                if plain[at : at + len(words)] == words:
+                    # `trtllm-serve serve` spells out its default command.
+                    return at + len(words) + (plain[at + len(words) :][:1] == ["serve"])
+        return None
+
     def serve_for(self, version: Version) -> tuple[str, ...]:
         since = [first for first in self.serve_since if Version(first) <= version]
         return self.serve_since[max(since, key=Version)] if since else self.serve
@@ -220,10 +232,11 @@ def is_offered(matrix: Matrix, package: str, version: Version) -> bool:
 
 def serving_engine(stack: Stack, matrix: Matrix) -> ServingEngine | None:
     """The engine that a stack runs. Any other engine in it is only a library."""
-    for engine in engines(matrix).values():
-        if pin := stack.pins.get(engine.package):
-            return ServingEngine(engine, pin.version) if pin.version else None
-    return None
+    held = [engine for engine in engines(matrix).values() if engine.package in stack.pins]
+    started = (e for e in held if held[1:] and e.after_program(stack.launch.args) is not None)
+    engine = next(started, held[0] if held else None)
+    version = engine and stack.pins[engine.package].version
+    return ServingEngine(engine, version) if engine and version else None
 
 
 def features_of(packages: Collection[str], matrix: Matrix) -> frozenset[str]:

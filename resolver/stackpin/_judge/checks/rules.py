@@ -85,6 +85,9 @@ def apply_rule(rule: Rule, context: Context) -> Finding | None:
     members = context.members_meeting(rule)
     if members is None or any(is_moved(context, *pair) for pair in permutations(members, 2)):
         return None
+    is_about_launch = rule.model or rule.flags or rule.all_flags or rule.features
+    if is_about_launch and next(iter(rule.packages), "") in context.passed_over:
+        return None
     outcome, gpus = target_outcome(rule, context)
     if outcome.certainty is Certainty.NEVER:
         return None
