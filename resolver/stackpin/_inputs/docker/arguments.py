@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 
 from msgspec.structs import replace
@@ -12,23 +13,21 @@ from stackpin._inputs.docker.dockerfile import read_dockerfile
 from stackpin._inputs.docker.options import BuildOptions
 from stackpin._inputs.docker.recipe import Recipe
 from stackpin._inputs.docker.repository import Repository, known_arguments, origin_of
+from stackpin._inputs.docker.syntax import instructions
 from stackpin._inputs.parsed import BuildFlags, ParsedInput, Presumption, ReadFile, unread_note
 from stackpin._inputs.text import Source
 from stackpin._matrix.store import Matrix
 
-_ARGUMENT = re.compile(r"(?im)^[ \t]*+ARG[ \t]++(\w++)(=?)(\S*+)")
-_BARE_IMAGE = re.compile(r"(?im)^[ \t]*+FROM(?:[ \t]++--\S++)*+[ \t]++([\w.-]++)(?!\S)")
-_STAGE = re.compile(r"(?im)^[ \t]*+FROM\b.*[ \t]AS[ \t]++(\S++)")
+_ARGUMENT = re.compile(r"(\w++)(=?)(\S*+)")
 
 
 def read_lone_dockerfile(
     source: Source, read_file: ReadFile, matrix: Matrix, flags: BuildFlags
 ) -> ParsedInput:
-    declared = _ARGUMENT.findall(source.text)
+    declared, images = _declarations(source)
     values = {name: text.strip("\"'") for name, equals, text in declared if equals}
     values |= flags.arguments
     names = {name for name, _, _ in declared} - values.keys()
-    images = {*_BARE_IMAGE.findall(source.text)} - {"scratch", *_STAGE.findall(source.text)}
     repository = Repository(source, matrix, _compose_recipes)
     plain = BuildOptions(arguments=flags.arguments)
     recipe = repository.recipe_giving(names, () if flags.replaces_image else images)
@@ -52,6 +51,21 @@ def read_lone_dockerfile(
         condition = f"it is built with {listing(map(redact, taken))} as in {redact(recipe.file)}"
         return replace(parsed, presumes=Presumption(condition, read_plain))
     return parsed
+
+
+def _declarations(source: Source) -> tuple[list[tuple[str, ...]], set[str]]:
+    """Each ARG as name, "=" and default, and the images that have neither an owner nor a tag."""
+    images: set[str] = set()
+    declared, stages = [], {"scratch"}
+    with suppress(InputError):  # the reader reports it
+        for each in instructions(source):
+            if each.keyword == "ARG" and (found := _ARGUMENT.match(each.joined)):
+                declared.append(found.groups())
+            elif each.keyword == "FROM":
+                words = each.joined.split()
+                images.update(word for word in words[:1] if re.fullmatch(r"[\w.-]+", word))
+                stages.update(words[2:3])
+    return declared, images - stages
 
 
 def _compose_recipes(source: Source, matrix: Matrix) -> Iterator[Recipe]:

@@ -5,20 +5,28 @@ import re
 from collections.abc import Iterable, Sequence
 
 from stackpin._core.finding import Finding, Location
+from stackpin._core.kinds import UNREAD_INPUT
 from stackpin._core.text import listing, redact
-from stackpin._inputs.parsed import unread_finding
 from stackpin._matrix.images import describe_image, is_gpu_image, names_an_engine
 from stackpin._matrix.installers import is_cuda_library, is_gpu_download
 from stackpin._matrix.store import Matrix
 
-_NOT_JUDGED = " may hold GPU code, which is not judged"
 _PROGRAM = re.compile(r"/(?:s?bin|lib(?:64)?|backends)(?:/|$)|\.so\b")
 _NO_PROGRAM = re.compile(r"\.(?:txt|json|ya?ml|toml|md|py|sh|jinja|crt|pem|whl)$|^/etc/|/uvx?$")
 
 
+class _Program(Finding, frozen=True):
+    """A finding about GPU code in no package."""
+
+
+def _unjudged(what: str, location: Location) -> Finding:
+    message = f"{what} may hold GPU code, which is not judged"
+    return _Program(UNREAD_INPUT, "unknown", (), message, location=location)
+
+
 def downloaded(words: Iterable[str], location: Location, matrix: Matrix) -> list[Finding]:
     return [
-        unread_finding(f"the download `{redact(word, 200)}`{_NOT_JUDGED}", location)
+        _unjudged(f"the download `{redact(word, 200)}`", location)
         for word in words
         if is_gpu_download(matrix, word)
     ]
@@ -37,9 +45,9 @@ def copied(
     else:
         return []
     what = f"what is copied from {redact(image)} ({listing(map(redact, paths[:3]))})"
-    return [unread_finding(what + _NOT_JUDGED, location)] if paths else []
+    return [_unjudged(what, location)] if paths else []
 
 
 def among(findings: Iterable[Finding]) -> list[Finding]:
     """Those of a stage that a copy from it may bring along."""
-    return [each for each in findings if each.message.endswith(_NOT_JUDGED)]
+    return [each for each in findings if isinstance(each, _Program)]
