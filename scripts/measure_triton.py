@@ -30,7 +30,7 @@ from stackpin._inputs.exact import read_lock
 from stackpin._matrix.builds import releases
 from stackpin._matrix.engines import engines
 from stackpin._matrix.recipes import Kernel
-from stackpin._matrix.rehearsals import Compilation, TritonTable, triton_table
+from stackpin._matrix.rehearsals import KernelTrial, TritonTable, triton_table
 from stackpin._matrix.store import Matrix, bundled_root
 from stackpin._target.build import build_target
 from stackpin._verify.install import find_uv
@@ -108,7 +108,7 @@ def uv(*arguments: str, text: str = "") -> None:
         raise OperationalError(f"uv {' '.join(arguments)} failed")
 
 
-def measure(runner: StepRunner, triton: Version, kernels: Path) -> Iterator[Compilation]:
+def measure(runner: StepRunner, triton: Version, kernels: Path) -> Iterator[KernelTrial]:
     python = f"--python={runner.environment.python}"
     uv("pip", "install", "--no-cache", "--no-deps", python, f"triton=={triton}")
     runner = replace(runner, packages=runner.environment.list_packages()[1])
@@ -124,10 +124,10 @@ def measure(runner: StepRunner, triton: Version, kernels: Path) -> Iterator[Comp
             if result.outcome != "skipped":
                 failed = result.outcome == "failed"
                 error, shared = (result.detail, None) if failed else (None, result.facts["shared"])
-                yield Compilation(str(triton), sm, name, error, shared)
+                yield KernelTrial(str(triton), sm, name, error, shared)
 
 
-def save(triton: Version, measured: list[Compilation]) -> None:
+def save(triton: Version, measured: list[KernelTrial]) -> None:
     """Read the file afresh, so that several runs can share the releases between them."""
     held = triton_table(Matrix([bundled_root()])).compilations
     rows = [row for row in held if Version(row.triton) != triton] + measured

@@ -111,7 +111,7 @@ def test_bitsandbytes_needs_its_package_and_at_first_two_flags():
 
 def test_a_model_needs_the_transformers_that_has_what_it_imports():
     engine, name = release("vllm 0.11.0"), "Qwen3VLForConditionalGeneration"
-    assert engine.transformers_for(name)[0] == Version("4.57.0")
+    assert not engine.lacking_imports(name, Version("4.57.0"))
     assert engine.lacking_imports(name, Version("4.56.2"))
     assert not engine.lacking_imports("LlamaForCausalLM", Version("4.56.2"))
 

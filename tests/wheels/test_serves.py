@@ -162,7 +162,7 @@ def test_a_new_transformers_is_searched_for_the_names_that_models_import(cli, in
     add_library(index, "5.0", ["Renamed"])
     assert cli("matrix", "update", "stub").code == 0
     assert release("5.0", "transformers").knows_model_type("llama")
-    assert release("1.0").transformers_for("Llama") == [Version("4.0")]
+    assert not release("1.0").lacking_imports("Llama", Version("4.0"))
     assert release("1.0").lacking_imports("Llama", Version("5.0")) == [
         ("stub.models.shared", "transformers", "LlamaConfig")
     ]

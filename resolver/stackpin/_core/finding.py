@@ -18,6 +18,7 @@ Category = Literal[
 Cause = tuple[str, tuple[str, ...]]
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "unknown", "note")
+_ONLY_IF = "; only if "
 
 
 class Kind(Struct, frozen=True):
@@ -60,10 +61,20 @@ class Finding(Struct, frozen=True):
 
     def only_if(self, condition: str) -> "Finding":
         """An error that rests on something uncertain becomes a warning."""
-        if self.severity != "error":
+        return self.provided(condition) if self.severity == "error" else self
+
+    def provided(self, condition: str | None) -> "Finding":
+        """The same, but a lesser finding states the condition too."""
+        if not condition:
             return self
-        message = f"{self.message.removesuffix('.')}; only if {condition}"
-        return replace(self, severity="warning", message=message)
+        message = f"{self.message.removesuffix('.')}{_ONLY_IF}{condition}"
+        severity = "warning" if self.severity == "error" else self.severity
+        return replace(self, severity=severity, message=message)
+
+    @property
+    def fault(self) -> str:
+        """The message without its conditions."""
+        return self.message.partition(_ONLY_IF)[0].removesuffix(".")
 
     @property
     def id(self) -> str:

@@ -58,6 +58,13 @@ def exclusive(a: SpecifierSet, b: SpecifierSet) -> bool:
     return bool(a and b) and SpecifierSet([*a, *b], prereleases=True).is_unsatisfiable()
 
 
+@cache
+def allows_minor(requires_python: SpecifierSet | None, python: str) -> bool:
+    """Whether some patch release of a Python such as "3.12" will do."""
+    minor = SpecifierSet(f">={python}.0,=={python}.*")
+    return not (requires_python and exclusive(requires_python, minor))
+
+
 def exact_version(requirement: Requirement) -> Version | None:
     for clause in requirement.specifier:
         if clause.operator == "==":

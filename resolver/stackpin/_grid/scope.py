@@ -13,7 +13,7 @@ from stackpin._index.client import offline_default_index
 from stackpin._matrix.cuda import paired_driver, toolkits
 from stackpin._matrix.engines import engine_requirement
 from stackpin._matrix.engines import engines as known_engines
-from stackpin._matrix.gpus import gpu_table
+from stackpin._matrix.gpus import gpu_table, is_tegra
 from stackpin._matrix.store import Matrix, read
 from stackpin._solve.job import Job, silent
 from stackpin._target.build import build_target, parse_driver
@@ -58,7 +58,7 @@ def usual_gpus(matrix: Matrix) -> list[str]:
     listed = [find_gpu(matrix, name) for name in _defaults(matrix).gpus]
     shown = {gpu.sm for gpu in listed}
     for gpu in gpu_table(matrix).models.values():
-        if gpu.sm > min(shown, default=0) and gpu.sm not in shown and gpu.kind != "jetson":
+        if gpu.sm > min(shown, default=0) and gpu.sm not in shown and not is_tegra(matrix, gpu):
             listed.append(gpu)
             shown.add(gpu.sm)
     return [gpu.name for gpu in sorted(listed, key=lambda gpu: gpu.sm)]

@@ -10,6 +10,7 @@ from stackpin._core.errors import InputError
 from stackpin._core.finding import Finding
 from stackpin._core.markers import DEFAULT_PYTHON
 from stackpin._core.remedy import advice
+from stackpin._core.requirements import allows_minor
 from stackpin._core.target import Gpu, NamedGpu, Target, TargetSpec
 from stackpin._core.text import printable, redact
 from stackpin._inputs.parsed import (
@@ -52,9 +53,7 @@ def target_for(
 
 
 def allows_python(parsed: ParsedInput, python: str) -> bool:
-    wanted = parsed.requires_python
-    minor = SpecifierSet(f">={python}.0,=={python}.*")
-    return not wanted or not wanted.to_range().is_disjoint(minor.to_range())
+    return allows_minor(parsed.requires_python, python)
 
 
 def states_python(parsed: ParsedInput, matrix: Matrix) -> bool:

@@ -8,7 +8,7 @@ from stackpin._core.finding import Finding
 from stackpin._core.remedy import Advice, ChangePins, PinChange, Remedy
 from stackpin._core.target import Target
 from stackpin._matrix.builds import find_build, releases
-from stackpin._matrix.dated import installable
+from stackpin._matrix.dated import release_days
 from stackpin._matrix.installable import is_too_new
 from stackpin._matrix.store import Matrix
 
@@ -36,7 +36,7 @@ def _later_python(change: PinChange, target: Target, matrix: Matrix) -> str | No
     if target.python is None or change.new is None:
         return None
     name, new = change.package, change.new
-    dated = installable(matrix, name, None)
+    dated = release_days(matrix, name, None)
     known = sorted(dated or releases(matrix, name))
     wanted = [v for v in known if (v in new if isinstance(new, SpecifierSet) else v == new)]
     if not wanted or (isinstance(new, SpecifierSet) and wanted[0] == known[0]):
@@ -44,7 +44,7 @@ def _later_python(change: PinChange, target: Target, matrix: Matrix) -> str | No
 
     def takes(python: str, version: Version) -> bool:
         if dated:
-            return version in installable(matrix, name, python)
+            return version in release_days(matrix, name, python)
         build = find_build(matrix, name, version, target.cpu)
         return build is None or not is_too_new(build, replace(target, python=python))
 

@@ -190,9 +190,8 @@ def _if_assumed(finding: Finding, stack: Stack) -> Finding:
     if pin is None or finding.severity != "error":
         return finding
     source = f"{pin.implied_by} brings" if pin.implied_by else "the later commands leave"
-    message = f"{finding.message}; only if that is the {pin.name} that {source}"
     fix = f"Pin {pin.name}, or lock the input with `stackpin resolve`."
-    return replace(finding, severity="warning", message=message, remedies=advice(fix))
+    return replace(finding.only_if(f"that is the {pin.name} that {source}"), remedies=advice(fix))
 
 
 def _if_held_back(finding: Finding, stack: Stack) -> Finding:
@@ -201,11 +200,10 @@ def _if_held_back(finding: Finding, stack: Stack) -> Finding:
     pin = next((pin for pin in pins if pin and pin.held_by), None)
     if pin is None or finding.severity not in ("error", "warning"):
         return finding
-    message = (
-        f"{finding.message}; only if the installer holds {pin.name} back for the newest "
-        f"{pin.held_by}, where uv may take an older {pin.held_by}"
+    return finding.provided(
+        f"the installer holds {pin.name} back for the newest {pin.held_by}, "
+        f"where uv may take an older {pin.held_by}"
     )
-    return replace(finding, severity="warning", message=message)
 
 
 def _errors_about(name: str, findings: list[Finding]) -> list[Finding]:

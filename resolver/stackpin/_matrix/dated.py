@@ -21,12 +21,12 @@ def dated_path(package: str) -> str:
     return f"measured/dated/{package}.json"
 
 
-def installable(matrix: Matrix, package: str, python: str | None) -> dict[Version, str]:
+def release_days(matrix: Matrix, package: str, python: str | None) -> dict[Version, str]:
     """The day of each release that this Python can install. Empty if the package was not read."""
-    return matrix.once(_installable, package, python)
+    return matrix.once(_release_days, package, python)
 
 
-def _installable(matrix: Matrix, package: str, python: str | None) -> dict[Version, str]:
+def _release_days(matrix: Matrix, package: str, python: str | None) -> dict[Version, str]:
     paths = matrix.paths(dated_path(package))
     if not paths:
         return {}

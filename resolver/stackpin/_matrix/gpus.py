@@ -58,6 +58,7 @@ class _Ecc(Struct, frozen=True, forbid_unknown_fields=True):
 class _File(Struct, forbid_unknown_fields=True):
     sources: dict[str, str] = {}  # for each field of an architecture
     architectures: list[_Architecture] = []
+    tegra_kinds: tuple[GpuKind, ...] = ()
     gpus: list[_Group] = []
     aliases: dict[str, str] = {}
     uncovered: dict[str, str] = {}
@@ -137,8 +138,12 @@ def gpu_table(matrix: Matrix) -> GpuTable:
     return matrix.once(_load)
 
 
+def is_tegra(matrix: Matrix, gpu: Gpu) -> bool:
+    return any(gpu.kind in file.tegra_kinds for file in matrix.once(_files))
+
+
 def _tegra(matrix: Matrix) -> frozenset[int]:
-    return frozenset(gpu.sm for gpu in gpu_table(matrix).models.values() if gpu.kind == "jetson")
+    return frozenset(gpu.sm for gpu in gpu_table(matrix).models.values() if is_tegra(matrix, gpu))
 
 
 def tegra_archs(matrix: Matrix) -> frozenset[int]:

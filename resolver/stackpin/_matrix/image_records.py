@@ -2,7 +2,7 @@
 
 import re
 from functools import cache
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Struct, structs
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from stackpin._core.errors import InputError
 from stackpin._core.finding import Grade
+from stackpin._core.target import GpuKind
 from stackpin._matrix.conditions import specifier
 from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.store import Matrix, read
@@ -39,7 +40,7 @@ class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     exempt: tuple[int, ...] | None = None  # where they are not those of nvidia/cuda
     ungated: bool | None = None  # where its base is not that of its family
     offered: bool | None = None  # False: it is judged, and never picked
-    gpu_kind: Literal["jetson"] | None = None  # the only GPUs that it is for
+    gpu_kind: GpuKind | None = None  # the only GPUs that it is for
     base_only: bool | None = None  # its packages do not depend on an inferred `cuda`
 
 

@@ -107,7 +107,7 @@ def find_rehearsal(
     return next((r for r in rehearsals(matrix) if (r.pins, r.python, r.cpu) == wanted), None)
 
 
-class Compilation(Struct, frozen=True, omit_defaults=True):
+class KernelTrial(Struct, frozen=True, omit_defaults=True):
     """One kernel, in float16, by one triton, for one architecture."""
 
     triton: str
@@ -121,7 +121,7 @@ class TritonTable(Struct, frozen=True):
     """The content of measured/triton.json."""
 
     kernels: dict[str, str] = {}  # what each one is
-    compilations: tuple[Compilation, ...] = ()
+    compilations: tuple[KernelTrial, ...] = ()
 
 
 def _load_triton(matrix: Matrix) -> TritonTable:
@@ -133,7 +133,7 @@ def triton_table(matrix: Matrix) -> TritonTable:
     return matrix.once(_load_triton)
 
 
-def compilations(matrix: Matrix, triton: Version, sm: int) -> list[Compilation]:
+def compilations(matrix: Matrix, triton: Version, sm: int) -> list[KernelTrial]:
     """Empty if that pair was not measured."""
     release = Version(triton.public)
     rows = triton_table(matrix).compilations

@@ -206,12 +206,6 @@ class Release:
         """What the model's code is certain to import, and that transformers does not have."""
         return _lacking(self._matrix, self._imports(architecture), Version(transformers.public))
 
-    def transformers_for(self, architecture: str) -> list[Version]:
-        """The measured releases that have every name that the model's code imports."""
-        imports = self._imports(architecture)
-        releases = measured_releases(self._matrix, LIBRARY)
-        return [version for version in releases if not _lacking(self._matrix, imports, version)]
-
     def _imports(self, architecture: str) -> dict[str, str]:
         """Each "module:name", with the nearest module that imports it."""
         if architecture in self._imported:

@@ -41,6 +41,7 @@ class Package(Struct, frozen=True, forbid_unknown_fields=True):
 
 class _File(Struct, forbid_unknown_fields=True):
     pythons: tuple[Dotted, ...] = ()
+    oldest_glibc: Dotted | None = None
     cuda_sonames: tuple[str, ...] = ()
     packages: tuple[Package, ...] = ()
 
@@ -67,6 +68,11 @@ def select_packages(matrix: Matrix, names: Sequence[str]) -> list[Package]:
 
 def known_pythons(matrix: Matrix) -> tuple[str, ...]:
     return tuple(dict.fromkeys(python for file in matrix.once(_load) for python in file.pythons))
+
+
+def oldest_glibc(matrix: Matrix) -> Version:
+    stated = (file.oldest_glibc for file in reversed(matrix.once(_load)))
+    return Version(next(filter(None, stated), "2.0"))
 
 
 def cuda_sonames(matrix: Matrix) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Builds that only a vendor's own index has. Their facts are documented, not measured."""
 
 import re
+from fnmatch import fnmatchcase
 from itertools import islice
 from urllib.parse import urlsplit
 
@@ -51,6 +52,7 @@ class _File(Struct, forbid_unknown_fields=True):
     variants: list[Variant]
     retired: tuple[_Retired, ...] = ()
     cuda_packages: tuple[str, ...] = ()
+    listed_labels: tuple[str, ...] = ()
 
 
 def _files(matrix: Matrix) -> list[_File]:
@@ -124,11 +126,12 @@ def torch_of(matrix: Matrix, build: Build) -> Version | None:
 def labels_instead(matrix: Matrix, torch: Version, cpu: str, label: str) -> list[str]:
     """The CUDA builds of a torch release, if they are documented and this one is not among them."""
     known = variants(matrix, "torch", torch, cpu)
-    # The lists leave out CUDA 9, and some releases of a variant that was built before and after.
-    if label in known or not re.fullmatch(r"cu\d{3}", label):
+    globs = (glob for file in matrix.once(_files) for glob in file.listed_labels)
+    if label in known or not any(fnmatchcase(label, glob) for glob in globs):
         return []
     if label in variants(matrix, "torch", torch, "x86_64"):  # other CPUs are less well documented
         return []
+    # The lists leave out some releases of a variant that was built before and after.
     having = [v for v in releases(matrix, "torch") if label in variants(matrix, "torch", v, cpu)]
     is_between = having and min(having) < torch < max(having)
     if is_between or all(each.default for each in known.values()):

@@ -3,18 +3,17 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from stackpin._core import kinds
 from stackpin._core.finding import Finding, errors, last_resorts
 from stackpin._core.markers import DEFAULT_PYTHON, PYTHONS
-from stackpin._core.requirements import contradicts, exclusive
+from stackpin._core.requirements import allows_minor, contradicts
 from stackpin._matrix.builds import find_build
 from stackpin._matrix.packages import current_releases
 from stackpin._solve.attempt import Solution, attempt, caps_on_engine
@@ -183,18 +182,13 @@ def _rank(outcome: object) -> tuple[float, float]:
     return _warning_count(outcome), held_off or math.inf
 
 
-@cache
-def _allows(requires_python: SpecifierSet, python: str) -> bool:
-    return not exclusive(requires_python, SpecifierSet(f"=={python}.*"))
-
-
 def _on_each_python(job: Job, plan: Plan) -> Iterator[Plan]:
     request = job.request
     pythons = [request.target.python]
     if not request.target.python:
         pythons = list(dict.fromkeys([request.kept.python or DEFAULT_PYTHON, *PYTHONS]))
         build = plan.engine and find_build(job.matrix, *plan.engine, plan.target.cpu)
-        pythons = [p for p in pythons if p and _allows(request.requires_python, p)] or pythons
+        pythons = [p for p in pythons if p and allows_minor(request.requires_python, p)] or pythons
         if build:
             pythons = [python for python in pythons if python in build.pythons] or pythons
     return (replace(plan, target=replace(plan.target, python=python)) for python in pythons)

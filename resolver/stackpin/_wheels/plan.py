@@ -17,10 +17,9 @@ from stackpin._matrix.builds import CPUS, Build, releases
 from stackpin._matrix.coverage import Listed, listed_releases
 from stackpin._matrix.sdists import sourced_metadata
 from stackpin._matrix.store import Matrix
-from stackpin._matrix.tracked import Package, known_pythons, reason_for
+from stackpin._matrix.tracked import Package, known_pythons, oldest_glibc, reason_for
 
 _LINUX = re.compile(r"(?:manylinux(?:1|2010|2014|_\d+_\d+)|linux)_(\w+)")
-_OLDEST_GLIBC_MINOR = 17  # manylinux2014, which every system with a CUDA meets
 _GLIBC_MINOR = re.compile(r"manylinux_2_(\d{1,3})_")
 _PYTHON_3 = re.compile(r"(cp|py)3(\d*)")
 _PREFERRED_MINOR = 11  # fixed, so that measuring a release again reads the same file
@@ -101,7 +100,7 @@ def task_for(
         files = [file for file in files if package.sdists and not file.filename.endswith(".whl")]
     if not files:
         return None
-    release = _listed_build(package.name, version, files, wheels, known_pythons(matrix))
+    release = _listed_build(package.name, version, files, wheels, matrix)
     return WheelTask(package, release, wheels[0].file if wheels else files[0])
 
 
@@ -186,7 +185,7 @@ def _listed_build(
     version: Version,
     files: Sequence[File],
     wheels: Sequence[Wheel],
-    pythons: Sequence[str],
+    matrix: Matrix,
 ) -> Build:
     """A Build with only the facts that the index lists. Without `wheels`, it is the sdist's."""
     file = wheels[0].file if wheels else files[0]
@@ -200,19 +199,19 @@ def _listed_build(
         released=uploaded[:10] if uploaded else None,
         yanked=file.yanked is not None,
         pythons=tuple(
-            python for python in pythons if any(_installs(wheel, python) for wheel in live)
+            each for each in known_pythons(matrix) if any(_installs(wheel, each) for wheel in live)
         ),
         requires_python=file.requires_python,
-        taken_from=_taken_from(files, live),
+        taken_from=_taken_from(files, live, matrix),
     )
 
 
-def _taken_from(files: Sequence[File], wheels: Sequence[Wheel]) -> str | None:
+def _taken_from(files: Sequence[File], wheels: Sequence[Wheel], matrix: Matrix) -> str | None:
     """An installer builds an sdist, where there is one, before it tries an older release."""
     if not all(file.filename.endswith(".whl") for file in files):
         return None
-    oldest = min(map(_glibc_minor, wheels), default=0)
-    return f"2.{oldest}" if oldest > _OLDEST_GLIBC_MINOR else None
+    oldest = f"2.{min(map(_glibc_minor, wheels), default=0)}"
+    return oldest if Version(oldest) > oldest_glibc(matrix) else None
 
 
 def _glibc_minor(wheel: Wheel) -> int:

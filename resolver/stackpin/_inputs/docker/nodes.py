@@ -10,7 +10,7 @@ from stackpin._core.target import Driver, Gpu, NamedGpu, TargetSpec
 from stackpin._core.text import printable
 from stackpin._inputs.docker.container import as_list, as_mapping, line_of
 from stackpin._inputs.docker.options import cpu_of
-from stackpin._matrix.gpus import gpu_table
+from stackpin._matrix.gpus import gpu_table, is_tegra
 from stackpin._matrix.kubernetes import Meaning, cluster_names
 from stackpin._matrix.store import Matrix
 from stackpin._target.gpu_names import find_gpu
@@ -139,7 +139,8 @@ def _names(meaning: Meaning, value: str, term: _Term, matrix: Matrix) -> list[st
     nodes = [table.architectures[sm] for sm in found]
     for suffix in cluster_names(matrix).suffixes:
         value = value.removesuffix(suffix)
-    return [gpu.name for gpu in [g for g in nodes if g.kind != "jetson"] or nodes] or [str(value)]
+    nodes = [gpu for gpu in nodes if not is_tegra(matrix, gpu)] or nodes
+    return [gpu.name for gpu in nodes] or [str(value)]
 
 
 def _known(name: str, matrix: Matrix) -> Gpu | None:

@@ -36,8 +36,7 @@ def if_patched(finding: Finding, edits: Sequence[str]) -> Finding:
     if not own or finding.severity not in ("error", "warning"):
         return finding
     if set(_LONG_NAME.findall(own)) & set(_LONG_NAME.findall(finding.message)) - {module}:
-        fault = finding.message.partition("; only if")[0].removesuffix(".")
-        message = f"{fault}; the build patches that in {name}"
+        message = f"{finding.fault}; the build patches that in {name}"
         return replace(finding, severity="note", message=message, remedies=())
     condition = f"the build's edits to {name} do not mend that"
     if finding.severity == "error":

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from packaging.specifiers import SpecifierSet
 
+from stackpin._core.requirements import allows_minor
 from stackpin._inputs.parsed import ParsedInput, unread_finding, unread_note
 from stackpin._inputs.scripts.environments import of_project, pinned_python, python_among
 from stackpin._inputs.scripts.install_calls import Call
@@ -17,7 +18,7 @@ def settle_uv_python(
 ) -> None:
     """uv takes the one it is told, then one that is there and will do, and else the newest."""
     wanted = project.requires_python or SpecifierSet()
-    allowed = [m for m in _MINORS if _allows(wanted, m)]
+    allowed = [m for m in _MINORS if allows_minor(wanted, m)]
     given = call.values("-p", "--python")
     told = python_among(given or [pinned_python(folder, variables, installs.files)])
     venv = of_project(folder, variables, installs.files)
@@ -43,10 +44,6 @@ def settle_uv_python(
         if told in (None, *allowed) and not _may_download(call, variables):
             message = f"{needs}, not {present}, and uv may not download one, so it may refuse"
             installs.findings.append(unread_finding(message, call.location))
-
-
-def _allows(wanted: SpecifierSet, minor: str) -> bool:
-    return not wanted.to_range().is_disjoint(SpecifierSet(f"=={minor}.*").to_range())
 
 
 def _may_download(call: Call, variables: Mapping[str, str]) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from stackpin._core import kinds
 from stackpin._core.archs import ptx_runs, sass_runs, split
 from stackpin._core.compilation import Compilation
@@ -34,7 +36,7 @@ def _without_list(context: Context, built: Compilation) -> Finding | None:
         message = f"{name} is built from source without CUDA, so it cannot use the GPU"
         fix = f"Set {built.missing_switch} for its install."
         severity: Severity = "warning" if has_gpu else "note"
-        return _finding(built, kinds.NOT_A_CUDA_BUILD, severity, _if_so(built, message), fix)
+        return _finding(built, kinds.NOT_A_CUDA_BUILD, severity, message, fix).provided(built.doubt)
     if not built.is_listed or (has_gpu and (built.sass or built.ptx)):
         return None
     if built.sass or built.ptx:
@@ -55,7 +57,7 @@ def _toolkit_findings(context: Context, built: Compilation) -> Iterator[Finding]
             f"{listing(dict.fromkeys(refused))}, which CUDA {built.toolkit} cannot compile"
         )
         fix = "Build in an image whose CUDA has those architectures, or leave them out."
-        yield _finding(built, kinds.CUDA_TOOLKIT, "warning", _if_so(built, message), fix)
+        yield _finding(built, kinds.CUDA_TOOLKIT, "warning", message, fix).provided(built.doubt)
     image, major = context.image, built.toolkit.partition(".")[0]
     own = image.cuda.partition(".")[0] if image and image.cuda else None
     is_bare = image and not (image.cuda or image.holds_packages or context.stack.toolkit)
@@ -76,21 +78,22 @@ def _code_findings(context: Context, built: Compilation, gpu: Gpu) -> Iterator[F
     )
     held = ", ".join([*sass, *(f"{each} as PTX" for each in ptx)]) or "none that CUDA compiles"
     reason = f"by {built.setting}, it is built for sm {held}"
+    fix = "Add this GPU's architecture to the build's list."
     has_sass = sass_runs(sass, gpu.sm, context.tegra)
     if not (has_sass or ptx_runs(ptx, gpu.sm, context.tegra)):
-        message = _if_so(built, f"{built.name} has no code for {GPU}: {reason}")
-        message += "" if built.fatal else "; it fails if it is called"
-        severity: Severity = "error" if built.fatal and not built.doubt else "warning"
-        fix = "Add this GPU's architecture to the build's list."
-        yield _finding(built, kinds.NO_GPU_CODE, severity, message, fix)
+        message = f"{built.name} has no code for {GPU}: {reason}"
+        found = _finding(built, kinds.NO_GPU_CODE, "error", message, fix).provided(built.doubt)
+        if not built.fatal:
+            message = f"{found.message}; it fails if it is called"
+            found = replace(found, severity="warning", message=message)
+        yield found
     elif built.is_listed:
         yield from _driver_findings(context, built, gpu, has_sass)
         if has_sass or not built.filters or built.links_system:
-            message = _if_so(built, f"{built.name} has code for {GPU}: {reason}")
-            yield _finding(built, kinds.OWN_BUILD, "note", message, None)
+            message = f"{built.name} has code for {GPU}: {reason}"
+            yield _finding(built, kinds.OWN_BUILD, "note", message, None).provided(built.doubt)
         else:
             message = f"{built.name} may leave out the PTX that {GPU} needs: {reason}"
-            fix = "Add this GPU's architecture to the build's list."
             yield _finding(built, kinds.OWN_BUILD, "unknown", message, fix)
 
 
@@ -113,10 +116,6 @@ def _driver_findings(
 def _compiles(context: Context, built: Compilation, arch: str) -> bool:
     targets = cuda_targets(context.matrix, built.toolkit) if built.toolkit else ()
     return not targets or str(split(arch)[0]) in targets
-
-
-def _if_so(built: Compilation, message: str) -> str:
-    return f"{message}; only if {built.doubt}" if built.doubt else message
 
 
 def _finding(

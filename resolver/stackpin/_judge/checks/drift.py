@@ -26,7 +26,7 @@ from stackpin._judge.identify import Member
 from stackpin._judge.shared import from_pins
 from stackpin._matrix.builds import releases_after
 from stackpin._matrix.conditions import specifier
-from stackpin._matrix.dated import installable
+from stackpin._matrix.dated import release_days
 from stackpin._matrix.engines import engine_of
 
 _SOON = timedelta(days=90)  # a later cap is more likely about the later release's own code
@@ -90,8 +90,8 @@ def _open_breaks(context: Context, member: Member) -> Iterator[tuple[str, Specif
 
 def _installs(context: Context, name: str, versions: SpecifierSet) -> bool:
     """An installer stops at the last release for the target's Python."""
-    last = max(installable(context.matrix, name, context.target.python), default=None)
-    return last is None or last in versions or last == max(installable(context.matrix, name, None))
+    last = max(release_days(context.matrix, name, context.target.python), default=None)
+    return last is None or last in versions or last == max(release_days(context.matrix, name, None))
 
 
 class Cap(NamedTuple):

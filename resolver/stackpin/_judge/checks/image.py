@@ -20,6 +20,7 @@ from stackpin._judge.checks.image_driver import driver_findings, unsupported_dri
 from stackpin._judge.context import Context
 from stackpin._matrix.builds import measured_packages
 from stackpin._matrix.cuda import cuda_targets, toolkit_or_oldest
+from stackpin._matrix.gpus import is_tegra
 from stackpin._matrix.image_families import find_system, image_families
 from stackpin._matrix.image_tags import tag_words
 from stackpin._matrix.images import (
@@ -155,7 +156,7 @@ def _gpu_findings(
             return [Finding(kinds.IMAGE_GPU, "error", packages, message, advice(fix), evidence)]
         message += " Whatever is built with its nvcc fails; wheels are not affected."
         return [Finding(kinds.IMAGE_GPU, "warning", packages, message, advice(fix), evidence)]
-    if gpu.kind == "jetson" and image.cuda:
+    if is_tegra(matrix, gpu) and image.cuda:
         message = f"No source says whether {image.reference} runs on the JetPack of {name}."
         return [Finding(kinds.IMAGE_GPU, "unknown", packages, message)]
     if image.family.monthly and image.min_sm is None and gpu.sm < highest_floor(matrix):

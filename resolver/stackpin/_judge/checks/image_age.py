@@ -13,7 +13,7 @@ from stackpin._core.stack import Pin
 from stackpin._judge.checks.rules import apply_rule, candidate_rules
 from stackpin._judge.context import Context
 from stackpin._judge.identify import Member
-from stackpin._matrix.dated import installable
+from stackpin._matrix.dated import release_days
 from stackpin._matrix.serves import LIBRARY
 
 
@@ -38,7 +38,7 @@ def _newest_then(context: Context, engine: Member) -> Version | None:
     own, built = context.declared(engine), engine.build and engine.build.released
     if not (own and built and own.on(LIBRARY)):
         return None
-    days = installable(context.matrix, LIBRARY, context.target.python)
+    days = release_days(context.matrix, LIBRARY, context.target.python)
     bounds = [r.specifier for requirer in context.requirers for r in requirer.on(LIBRARY)]
     if max(days.values(), default="") < built:
         return None  # the record ends before that day

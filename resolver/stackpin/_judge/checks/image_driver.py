@@ -13,7 +13,7 @@ from stackpin._matrix.cuda import (
     sass_driver,
     toolkit_or_oldest,
 )
-from stackpin._matrix.gpus import gpu_table
+from stackpin._matrix.gpus import gpu_table, is_tegra
 from stackpin._matrix.image_families import Exemption, image_families
 from stackpin._matrix.images import Image, exemption_of, own_driver
 from stackpin._matrix.store import Matrix
@@ -44,7 +44,7 @@ def driver_findings(
 ) -> list[Finding]:
     own = own_driver(matrix, image)
     # JetPack's drivers have their own numbers, and a tag may give a Jetson another base.
-    is_jetson = target.gpus and all(gpu.kind == "jetson" for gpu in target.gpus)
+    is_jetson = target.gpus and all(is_tegra(matrix, gpu) for gpu in target.gpus)
     if image.gpu_kind or (image.presumed and is_jetson):
         return []
     if image.cuda is None and own:

@@ -40,7 +40,7 @@ class Bound(NamedTuple):
     fatal: bool = True
 
 
-class Compilation(NamedTuple):
+class Compiling(NamedTuple):
     """An entry of compiled.toml that holds for this stack."""
 
     entry: Compiled
@@ -66,12 +66,12 @@ class Compilation(NamedTuple):
         return fatal and not self.open
 
 
-def compilations(context: Context) -> list[Compilation]:
+def compilations(context: Context) -> list[Compiling]:
     found = (_compilation(*each, context) for each in _entries(context))
     return list(filter(None, found))
 
 
-def with_toolkit(context: Context) -> list[Compilation]:
+def with_toolkit(context: Context) -> list[Compiling]:
     entries = ((entry, by) for entry, by in _entries(context) if CUDA_TOOLKIT in entry.needs)
     return list(filter(None, (_compilation(*each, context) for each in entries)))
 
@@ -128,7 +128,7 @@ def check_machine(context: Context) -> Iterator[Finding]:
         yield _with_doubts(finding, stubborn) if certain and stubborn else finding
 
 
-def _with_doubts(finding: Finding, doubts: list[Compilation]) -> Finding:
+def _with_doubts(finding: Finding, doubts: list[Compiling]) -> Finding:
     if not any(isinstance(remedy, SetFlags) for remedy in finding.remedies):
         return finding
     text = f"Try flags, though {listing(dict.fromkeys(each.reason for each in doubts))}."
@@ -192,7 +192,7 @@ def _is_prebuilt(context: Context, entry: Compiled, member: Member) -> bool | No
     return answer
 
 
-def _compilation(entry: Compiled, member: Member, context: Context) -> Compilation | None:
+def _compilation(entry: Compiled, member: Member, context: Context) -> Compiling | None:
     outcomes = {
         gpu: outcome
         for gpu in context.gpus
@@ -207,7 +207,7 @@ def _compilation(entry: Compiled, member: Member, context: Context) -> Compilati
     unsettled = next(iter(outcomes.values())).open
     if _is_prebuilt(context, entry, member) is None:
         unsettled = (*unsettled, f"--find-links has no prebuilt {member.name}")
-    return Compilation(
+    return Compiling(
         entry,
         member,
         unsettled,
@@ -259,13 +259,11 @@ def _measured(source: str | None) -> tuple[Evidence, ...]:
     return (Evidence("measured", source),) if source else ()
 
 
-def _range(compilation: Compilation) -> str | None:
+def _range(compilation: Compiling) -> str | None:
     return ",".join(bound.range for bound in compilation.bounds) or None
 
 
-def _finding(
-    context: Context, severity: Severity, found: list[Compilation], toolkit: str
-) -> Finding:
+def _finding(context: Context, severity: Severity, found: list[Compiling], toolkit: str) -> Finding:
     (need,) = merged(Need(CUDA_TOOLKIT, _range(each), each.reason) for each in found)
     wanted = "a CUDA toolkit" + (f" ({need.version})" if need.version else "")
     place = "the machine" if context.target.toolkit or not context.image else "the image"
@@ -294,7 +292,7 @@ def _finding(
     return context.finding(kinds.CUDA_TOOLKIT, severity, members, message, remedies, evidence)
 
 
-def avoiding_flags(context: Context, found: list[Compilation]) -> tuple[str, ...]:
+def avoiding_flags(context: Context, found: list[Compiling]) -> tuple[str, ...]:
     """The flags that turn all of these off. Empty if one of them cannot be."""
     serving, matrix = context.serving, context.matrix
     names = [name for each in found for name in each.entry.turn_off]
@@ -305,7 +303,7 @@ def avoiding_flags(context: Context, found: list[Compilation]) -> tuple[str, ...
     return flags_for(serving, matrix, off=names)
 
 
-def _avoiding(context: Context, found: list[Compilation]) -> Iterator[Remedy]:
+def _avoiding(context: Context, found: list[Compiling]) -> Iterator[Remedy]:
     if (flags := avoiding_flags(context, found)) and not _break_a_rule(context, flags):
         yield SetFlags(flags)
 
