@@ -199,7 +199,8 @@ def test_the_solver_is_told_what_the_code_needs(read, matrix):
     code = "import einops, acme_kernels\npast_key_values.get_max_length()"
     tokenizer = "import tiktoken\nfrom transformers.utils import is_torch_fx_available"
     judge = Judge(matrix, target(matrix, "h100", model=read(code, tokenizer)))
-    alone = {str(each.requirement): each.fatal for each in judge.code_requirements()}
+    releases = (("torch", Version("2.6.0")), ("transformers", Version("4.48.3")))
+    alone = {str(a.requirement): a.fatal for r in releases for a in judge.code_requirements(*r)}
     assert alone == {
         "einops": True,
         "tiktoken": True,
@@ -208,3 +209,14 @@ def test_the_solver_is_told_what_the_code_needs(read, matrix):
     }
     served = {str(each.requirement) for each in judge.added_requirements("vllm", Version("0.10.0"))}
     assert served & alone.keys() == {"tiktoken", "transformers<5.0.0"}
+
+
+def test_a_package_is_added_only_while_transformers_lacks_the_type(read, matrix):
+    judge = Judge(matrix, target(matrix, "h100", model=read("import timm", kind="florence2")))
+    assert judge.code_requirements("transformers", Version("4.48.3"))
+    assert not judge.code_requirements("transformers", Version("4.57.6"))
+
+
+def test_a_release_alone_is_not_refused_for_code_that_an_engine_may_skip(read, matrix):
+    judge = Judge(matrix, target(matrix, "h100", model=read(GONE)))
+    assert not judge.release("transformers", Version("4.48.0")).errors

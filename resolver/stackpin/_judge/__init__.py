@@ -16,7 +16,7 @@ from stackpin._core.remedy import Remedy
 from stackpin._core.stack import SOME_TOOLKIT, AddedRequirement, Launch, Pin, Stack
 from stackpin._core.target import Driver, Gpu, Target
 from stackpin._judge import verdict
-from stackpin._judge.added_requirements import added_requirements
+from stackpin._judge.added_requirements import added_requirements, code_requirements
 from stackpin._judge.checks import driver, engine, image_driver, machine, platform, rules
 from stackpin._judge.checks.bounds import with_bounds_joined, without_sequels
 from stackpin._judge.context import Context
@@ -28,6 +28,7 @@ from stackpin._judge.python_of_remedies import with_needed_python
 from stackpin._judge.ranges import pick_versions
 from stackpin._judge.shared import shared
 from stackpin._matrix.conditions import driver_within
+from stackpin._matrix.engines import engine_of
 from stackpin._matrix.rules import Rule
 from stackpin._matrix.store import Matrix
 
@@ -120,6 +121,9 @@ class Judge:
     def release(self, name: str, version: Version, variant: str | None = None) -> Report:
         """One release with the exact pins that it implies, under the flags that it needs."""
         target, matrix = self.target, self.matrix
+        if target.model and target.model.code and not self._serves(name):
+            # Only the whole stack shows whether an engine stands in for the model's own code.
+            target = replace(target, model=replace(target.model, code=None))
         stack = release_stack(target, name, version, matrix, variant)
         find = partial(verdict.release_findings, target, name, version, matrix, variant)
         return Report(self, stack, find)
@@ -173,12 +177,9 @@ class Judge:
         """What a release needs but does not declare, for the solver to backtrack on."""
         return added_requirements(self.target, name, version, self.matrix)
 
-    def code_requirements(self) -> list[AddedRequirement]:
-        """What the model's own code needs where no engine serves it."""
-        from stackpin._judge.model_code import code_requirements
-
-        plan = self._context(Stack({})).model_plan
-        return list(code_requirements(plan)) if plan else []
+    def code_requirements(self, name: str, version: Version) -> list[AddedRequirement]:
+        """What it needs for the model's own code, where no engine serves the model."""
+        return code_requirements(self.target, name, version, self.matrix)
 
     def launch(self, stack: Stack) -> Launch:
         """The flags and variables that the stack's engine needs on this target."""
@@ -223,6 +224,9 @@ class Judge:
             *(driver.at_least(floor) for floor in drivers),
             *(driver_within(driver, versions) for versions in ranges),
         )
+
+    def _serves(self, name: str) -> bool:
+        return bool((known := engine_of(self.matrix, name)) and known.serve)
 
     def _context(self, stack: Stack) -> Context:
         return Context(self.target, stack, self.matrix)

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from stackpin._core import kinds
 from stackpin._core.requirements import parse, range_of
-from stackpin._core.stack import AddedRequirement
+from stackpin._core.stack import AddedRequirement, Stack
 from stackpin._core.target import Target
 from stackpin._judge.checks.engine import source_requirements
 from stackpin._judge.checks.machine import nvcc_requirements
@@ -18,6 +18,7 @@ from stackpin._judge.context import Certainty, Context
 from stackpin._judge.launch import release_stack
 from stackpin._judge.shared import from_pins
 from stackpin._matrix.builds import Build
+from stackpin._matrix.engines import engine_of
 from stackpin._matrix.indexes import lockstep
 from stackpin._matrix.missing_names import importers
 from stackpin._matrix.packages import builds_for, is_tracked
@@ -56,12 +57,24 @@ def _added(matrix: Matrix, target: Target, name: str, version: Version) -> list[
 def _for_model(context: Context, name: str) -> Iterator[AddedRequirement]:
     plan = context.model_plan
     if plan and plan.serving and plan.serving.engine.package == name:
-        from stackpin._judge.model_code import code_requirements
+        from stackpin._judge.model_code import code_bounds, code_packages
         from stackpin._judge.model_needs import model_requirements
 
         declared = context.declared(context.member(context.stack.pins[name]))
         yield from model_requirements(plan, declared.on("transformers") if declared else ())
-        yield from code_requirements(plan)
+        yield from (*code_packages(plan), *code_bounds(plan))
+
+
+def code_requirements(
+    target: Target, name: str, version: Version, matrix: Matrix
+) -> list[AddedRequirement]:
+    """What a release needs for the model's own code, where no engine serves the model."""
+    from stackpin._judge.model_code import code_bounds, code_packages
+
+    plan = Context(target, Stack({}), matrix).model_plan
+    if plan and name == "transformers":
+        return list(code_packages(plan, version))
+    return list(code_bounds(plan)) if plan and engine_of(matrix, name) else []
 
 
 def needs_override(target: Target, name: str, version: Version, matrix: Matrix) -> bool:

@@ -54,19 +54,24 @@ def patchers(plan: ModelPlan) -> list[str]:
     return [name for name in code_table(plan.matrix).patchers if name in plan.stack.pins]
 
 
-def code_requirements(plan: ModelPlan) -> Iterator[AddedRequirement]:
-    """The packages that the code is sure to import, and the transformers that it runs with."""
-    code, matrix = plan.model.code, plan.matrix
-    if code is None:
-        return
-    providers = code_table(matrix).modules
-    for file in (file for file in code.files if loading(plan, file.parts) == ()):
-        for package in (providers[module][0] for module in file.modules if module in providers):
+def code_packages(plan: ModelPlan, library: Version | None = None) -> Iterator[AddedRequirement]:
+    """What the code imports. Until transformers is chosen, it may lack the model's type."""
+    code, providers = plan.model.code, code_table(plan.matrix).modules
+    library = library or next(iter(measured_releases(plan.matrix, LIBRARY)), None)
+    for file in code.files if code else ():
+        modules = file.modules if loading(plan, file.parts, library) == () else ()
+        for package in (providers[module][0] for module in modules if module in providers):
             reason = f"the model's {file.name} imports it"
             yield AddedRequirement(parse(package), kinds.MODEL_PACKAGE, reason, True, False, _READ)
+
+
+def code_bounds(plan: ModelPlan) -> Iterator[AddedRequirement]:
+    """The transformers that the code runs with."""
+    if plan.model.code is None:
+        return
     # Without an engine the code must generate too, so a warning is avoided where it can be.
     for fatal in (True,) if plan.serving else (True, False):
-        releases = measured_releases(matrix, LIBRARY)
+        releases = measured_releases(plan.matrix, LIBRARY)
         faults = {v: _import_fault(plan, v) or rule_fault(plan, v, fatal) for v in releases}
         good = [v for v in releases if not faults[v]]
         if len(good) < len(releases) and not all(library_fault(plan, v) for v in good):

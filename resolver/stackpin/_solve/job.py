@@ -132,8 +132,8 @@ class Job(Struct, frozen=True, dict=True):
             return any(contradicts(own, bound) for own in self.stated(target))
 
         found = self.judge(target).added_requirements(name, version)
-        if target.model and self.engine and self.engine.package == name and not self.engine.serve:
-            found = [*found, *self.judge(target).code_requirements()]
+        if target.model and self.engine and not self.engine.serve:
+            found = [*found, *self.judge(target).code_requirements(name, version)]
         return [added for added in found if added.fatal or not yields(added.requirement)]
 
     def snapshot(self, target: Target) -> Snapshot:
