@@ -48,7 +48,8 @@ def test_only_uv_is_held_to_an_index_that_lacks_the_torch(said):
     assert "judged vllm as 0.8.5.post1" in said(f"{UV} vllm --torch-backend cu124")
     assert "not-on-index" in said(f"{UV} vllm==0.10.0 --torch-backend cu124")
     by_pip = said(f"pip install vllm==0.10.0 --extra-index-url {INDEX}/cu124")
-    assert "cu124" not in by_pip
+    assert "not-on-index" not in by_pip
+    assert "torch 2.7.1 is judged as the default index's build" in by_pip
 
 
 def test_pip_replaces_the_torch_of_conda_unless_it_is_the_pinned_one(said):

@@ -47,7 +47,7 @@ def test_a_dependent_steps_back_to_what_the_index_has(said, file, label):
 
 def test_pip_looks_past_an_extra_index(said):
     command = f"pip install nemo-toolkit --extra-index-url {INDEX}/cu121"
-    assert "cu121" not in said(*dockerfile(command))
+    assert "is judged as the default index's build" in said(*dockerfile(command))
 
 
 @pytest.mark.parametrize(

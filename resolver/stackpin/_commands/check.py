@@ -26,6 +26,7 @@ from stackpin._inputs.branches import across_branches, without_label
 from stackpin._inputs.combine import combine
 from stackpin._inputs.detect import read_inputs
 from stackpin._inputs.input_target import states_python
+from stackpin._inputs.named_indexes import passed_indexes
 from stackpin._inputs.parsed import (
     COMPOSE,
     DOCKER_RUN,
@@ -102,6 +103,8 @@ def check(
         verdict = Judge(matrix, target).stack(selected.stack, search_remedies=True)
         judged = (with_doubt(each, reading, selected, matrix) for each in verdict.findings)
         found = [*selected.findings, *(if_patched(each, reading.edits) for each in judged)]
+        defaults = [m for m in verdict.members if m.origin == "measured" and not m.variant]
+        found += passed_indexes([(m.pin, m.cuda) for m in defaults], selected.stack, found, matrix)
         if len(selected.extras) > 1 and not chosen:
             found = _with_extras_apart(found, _Planned(reading, target, selected), matrix)
         found = _with_presumption(found, reading, InstallContext(matrix, target, chosen))
@@ -111,8 +114,7 @@ def check(
         checked = _checked(_Planned(reading, target, selected), kept, matrix)
         checked = replace(checked, assumed_python=_assumed_python(flags, reading, target, matrix))
         if any(pin.variant for pin in selected.stated):
-            plain = (m.name for m in verdict.members if m.origin == "measured" and not m.variant)
-            checked = replace(checked, default_builds=frozenset(plain))
+            checked = replace(checked, default_builds=frozenset(m.name for m in defaults))
         verdicts.append(replace(checked, fit=verdict.fit) if target.model else checked)
     return CheckResult(tuple(_with_branches_joined(planned, verdicts)), tuple(measured))
 
@@ -192,7 +194,8 @@ def _are_alike(plans: Sequence[_Planned], stacks: Sequence[CheckedStack]) -> boo
 def _assumed_python(
     flags: TargetSpec, reading: ParsedInput, target: Target, matrix: Matrix
 ) -> str | None:
-    if flags.python or not reading.select or states_python(reading, matrix):
+    is_stated = states_python(reading, matrix) and not reading.python_in_doubt
+    if flags.python or not reading.select or is_stated:
         return None
     return target.python or DEFAULT_PYTHON
 

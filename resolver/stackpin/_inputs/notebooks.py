@@ -15,6 +15,7 @@ from stackpin._core.text import printable, redact
 from stackpin._inputs.documents import load_json, validated
 from stackpin._inputs.parsed import NOTEBOOK, ParsedInput, ReadFile, unknown_install, unread_finding
 from stackpin._inputs.scripts.reader import read_script
+from stackpin._inputs.scripts.unfollowed import runs_pip
 from stackpin._inputs.text import Source, clean
 from stackpin._matrix.store import Matrix
 
@@ -26,7 +27,7 @@ _SHELLS = ("bash", "sh", "!", "system", "sx", "shell")
 _RUN_PYTHON = ("capture", "time", "timeit", "prun")
 _COMMAND = re.compile(
     r"(?:\w++\s*+=\s*+)?(?:!++|%(?:system|sx)\s|%(?=(?:pip|uv|conda|(?:micro)?mamba)\s))(.*)"
-    r"|(pip3?\s++(?:un)?install\s.*)",
+    r"|((?:pip3?|conda|mamba|uv pip)\s++(?:un)?install\s.*)",
     re.DOTALL,
 )
 # What `!command` and `%pip` stand for, with a literal that holds no escape.
@@ -43,6 +44,7 @@ _BINDS = re.compile(
 )
 _PYTHON_VALUE = re.compile(r"(?<!\$)(?:\$(\w++)(?!\.)|\{(\w++)\})")
 _CHDIR = re.compile(r"""os\.chdir\((["'][\w./-]++["'])\)\s*+""")
+_ENVIRON = re.compile(r"""os\.environ\[["'](\w++)["']\] *+= *+["']([^\s"']*+)["']\s*+""")
 _BLOCK = re.compile(r"(if|elif|else|for|while|except|def|case)\b")
 _INSTALL_FROM_PYTHON = re.compile(r"""^[^#]*?\bpip3?["', ]++install\b""")
 _RUNS = re.compile(
@@ -88,13 +90,25 @@ def read_notebook(source: Source, read_file: ReadFile, matrix: Matrix) -> Parsed
         lines.append((f"cd {start[0]}", 1))
     constants = _constants(code)
     for cell in cells:
+        before = len(unread)
         lines += _as_shell(
             [(_filled(text, constants), number) for text, number in cell], unread, tests
         )
+        unread += _from_python(cell) if len(unread) == before else ()
     parsed = read_script(_Script(lines, source.name), read_file, matrix)
     parsed = _with_conditions(parsed, tests)
     findings = (*parsed.findings, *(_unread(line, source) for line in unread))
     return replace(parsed, format=NOTEBOOK, findings=findings)
+
+
+def _from_python(cell: list[Line]) -> list[Line]:
+    """An install that is spread over lines, or that another notebook may make."""
+    if cell and re.match(r"\s*+%%(?:write)?file", cell[0][0]):
+        return []
+    code = [line for line in _statements(cell) if line[0].lstrip()[:1] != "!"]
+    if runs_pip("\n".join(text for text, _ in code)):
+        return [line for line in code if re.search(r"""\bpip|["']uv["']""", line[0])][:1]
+    return [line for line in code if re.match(r"%run \S+\.ipynb", line[0])][:1]
 
 
 def _constants(code: str) -> dict[str, str]:
@@ -222,6 +236,8 @@ def _statements(cell: list[Line]) -> Iterator[Line]:
 def _shell_line(code: str) -> str | None:
     if call := _CALL.fullmatch(code):
         code = f"!{call[1] or ''} {call[3]}"
+    if variable := _ENVIRON.fullmatch(code):
+        code = f"%env {variable[1]}={variable[2]}"
     if folder := _CHDIR.fullmatch(code):
         code = f"%cd {folder[1]}"
     if setting := _SETTING.fullmatch(code):

@@ -31,6 +31,7 @@ from stackpin._inputs.parsed import (
     SelectPins,
     unknown_install,
     unread_finding,
+    unread_note,
 )
 from stackpin._inputs.pins import (
     UNSTATED,
@@ -170,6 +171,9 @@ def unnamed_findings(found: RequirementsFile, is_lock: bool = False) -> Iterator
     for line in (*found.unnamed, *found.invalid):
         if not (is_lock and _OWN_PROJECT.fullmatch(line.text)):
             yield unread_finding(unknown_install(line.text), line.location)
+    for line in found.ignored[:1]:
+        message = f"pip ignores {line.text} after a requirement, and so does this check"
+        yield unread_note(message, line.location, "Put it on a line of its own.")
 
 
 def listed_findings(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from stackpin._core.stack import Origin, Pin
 from stackpin._core.target import TargetSpec
 from stackpin._core.text import listing, redact
 from stackpin._core.yaml_text import YamlScalar
+from stackpin._inputs.build_files import setting
 from stackpin._inputs.conda import from_channels, parse_match_spec, split_conda
 from stackpin._inputs.declared import poetry_pythons
 from stackpin._inputs.documents import invalid_file, validated
@@ -68,6 +70,11 @@ from stackpin._inputs.workspace import PYPROJECT, Project
 from stackpin._matrix.engines import engine_of
 from stackpin._matrix.store import Matrix
 
+_UNFOLLOWED = (
+    *("uv.exclude-newer", "uv.resolution", "uv.no-binary-package", "pdm.resolution.overrides"),
+    *("uv.torch-backend", "uv.pip.torch-backend"),
+)
+
 
 class _Line(NamedTuple):
     extra: str  # or group; "" for what is always installed
@@ -89,8 +96,21 @@ def read_pyproject(document: object, source: Source) -> ParsedInput:
         requires_python=_pythons(file),
         environments=(environments,) if isinstance(environments, str) else tuple(environments),
         overrides=tuple(project.overriding),
-        findings=(*ignored, *unnamed_findings(project.unread), *project.unfollowed()),
+        findings=(
+            *ignored,
+            *unnamed_findings(project.unread),
+            *project.unfollowed(),
+            *_unfollowed_settings(document, source),
+        ),
     )
+
+
+def _unfollowed_settings(document: object, source: Source) -> Iterator[Finding]:
+    for path in _UNFOLLOWED:
+        if setting(document, "tool", *path.split(".")) not in (None, "highest"):
+            message = f"`tool.{path}` is not followed, and may change what is installed"
+            place = _locations(source).get(path.rpartition(".")[2], Location(source.name, 1))
+            yield unread_note(message, place, "Check the lock instead.")
 
 
 def _as_pip_reads(document: object, source: Source) -> tuple[Pyproject, list[Finding]]:
@@ -183,6 +203,13 @@ class _Project:
         if folders:
             message = f"what the local projects require is not judged: {listing(folders)}"
             yield unread_note(message, next(iter(folders.values())), "Check the lock instead.")
+        places = (*(line.place for line in self.lines), *chain(*self.sources.values()))
+        used = {*self.searched, self.root.tool.uv.index_url}
+        used |= {self.indexes.get(place.index or "") for place in places if place}
+        named = [url for url in self.locations if re.fullmatch(r"\S+/whl/cu[0-9]++/?", url)]
+        if named and used.isdisjoint(named):
+            message = f"no package is bound to `{redact(named[-1])}`, so it is not judged"
+            yield unread_note(message, self.locations[named[-1]])
 
     def _with_included(self, context: InstallContext) -> frozenset[str]:
         """`app[gpu]` in app's own lists stands for that extra, and a group can include a group."""
@@ -283,16 +310,21 @@ def read_conda_environment(document: object, source: Source, matrix: Matrix) -> 
     channels = document.get("channels") if isinstance(document, dict) else None
     pins, findings = [], []
     for item in items:
+        lines = item.get("pip") if isinstance(item, dict) else None
         if isinstance(item, YamlScalar):
             location = Location(source.name, item.line)
             if pin := parse_match_spec(item, location, matrix):
                 pins.append(from_channels(pin, channels) if isinstance(channels, list) else pin)
             else:
                 findings.append(unread_finding(f"`{redact(item)}` is not understood", location))
-        elif isinstance(item, dict) and isinstance(item.get("pip"), list):
-            for line in item["pip"]:
-                if isinstance(line, YamlScalar):
-                    reader.line(line.strip(), Location(source.name, line.line))
+            continue
+        for line in lines if isinstance(lines, list) else [item]:
+            if isinstance(line, YamlScalar):
+                reader.line(line.strip(), Location(source.name, line.line))
+            elif isinstance(line, dict) and any(line.values()):
+                key = next(iter(line))
+                place = Location(source.name, getattr(key, "line", 1))
+                findings.append(unread_finding(f"`{redact(str(key))}:` is not understood", place))
     packages, python = split_conda(pins, matrix)
     # conda runs pip last.
     steps = [

@@ -34,6 +34,7 @@ _NAMED_URL = lazy_pattern(r"[\w.-]+\s*(?:\[[^\]]*\]\s*)?@")
 _PATH = lazy_pattern(r"[./~]|[A-Za-z]:\\|[\w+]+://|file:|[\w.-]+/")
 _ARCHIVE = lazy_pattern(r"\.(?:whl|zip|tgz|tar\.(?:gz|bz2|xz))(?:\[[\w.,-]*\])?$")
 _HUGE_NUMBER = lazy_pattern(r"\d{200}")
+_INDEX_OPTION = lazy_pattern(r"\s(--(?:extra-)?index-url|--find-links)\b")
 _ALIASES = {
     "-r": "--requirement",
     "--requirements": "--requirement",
@@ -99,6 +100,7 @@ class RequirementsFile(Struct):
     index_url: str | None = None
     extra_index_urls: list[str] = []
     find_links: list[str] = []
+    ignored: list[RawLine] = []  # an index that is written after a requirement
     no_index: bool = False
     pre: bool = False
 
@@ -223,6 +225,8 @@ class RequirementsReader:
         if requirement and all(map(_DIGEST.fullmatch, hashes)):
             entries = self.found.constraints if constraint else self.found.requirements
             entries.append(RequirementLine(requirement, hashes, location))
+            if option := _INDEX_OPTION.search(line):
+                self.found.ignored.append(RawLine(option[1], location))
         elif not requirement and is_path(text):
             self._tree(TreeLine(text, False, constraint, RawLine(redact(line), location)))
         else:

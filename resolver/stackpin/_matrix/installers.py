@@ -1,6 +1,7 @@
 """The installers and scripts that `check` does not follow."""
 
 import re
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -46,15 +47,30 @@ class SystemPatterns(Struct, frozen=True, forbid_unknown_fields=True):
         check_patterns(*astuple(self), grouped=True)
 
 
+class OptionPatterns(Struct, frozen=True, forbid_unknown_fields=True):
+    """Regular expressions for the options of installers. installers.toml has more."""
+
+    followed: str = _NOTHING
+    harmless: str = _NOTHING
+    older: str = _NOTHING
+    of_packages: str = _NOTHING
+    settings: str = _NOTHING
+
+    def __post_init__(self) -> None:
+        check_patterns(*astuple(self), grouped=True)
+
+
 class _File(Struct, forbid_unknown_fields=True):
     unfollowed: tuple[str, ...] = ()
     always_unfollowed: tuple[str, ...] = ()
+    other_installers: tuple[str, ...] = ()
     tool_patterns: tuple[str, ...] = ()
     gpu_downloads: tuple[str, ...] = ()
     installing_commands: dict[str, str] = {}
     inits: tuple[str, ...] = ()
     mixed_indexes: tuple[str, ...] = ()
     cuda_libraries: tuple[str, ...] = ()
+    options: OptionPatterns = OptionPatterns()
     system: SystemPatterns = SystemPatterns()
     packages: dict[str, str] = {}
     clones: tuple[Clone, ...] = ()
@@ -70,6 +86,11 @@ def is_unfollowed(matrix: Matrix, program: str, told_to_install: bool) -> bool:
         program in file.always_unfollowed or (told_to_install and program in file.unfollowed)
         for file in matrix.once(_load)
     )
+
+
+def installs_no_package(matrix: Matrix, program: str) -> bool:
+    patterns = (pattern for file in matrix.once(_load) for pattern in file.other_installers)
+    return any(re.fullmatch(pattern, program[:100]) for pattern in patterns)
 
 
 def sets_up_a_tool(matrix: Matrix, script: str) -> bool:
@@ -115,12 +136,20 @@ def is_cuda_library(matrix: Matrix, pattern: str) -> bool:
 
 
 def system_patterns(matrix: Matrix) -> SystemPatterns:
-    return matrix.once(_joined_patterns)
+    return matrix.once(_joined_patterns)[0]
 
 
-def _joined_patterns(matrix: Matrix) -> SystemPatterns:
-    columns = zip(*(astuple(file.system) for file in matrix.once(_load)), strict=True)
-    return SystemPatterns(*(f"(?:{'|'.join(each)})" for each in columns))
+def option_patterns(matrix: Matrix) -> OptionPatterns:
+    return matrix.once(_joined_patterns)[1]
+
+
+def _joined_patterns(matrix: Matrix) -> tuple[SystemPatterns, OptionPatterns]:
+    def joined(tables: Iterable[Struct]) -> list[str]:
+        return [f"(?:{'|'.join(each)})" for each in zip(*map(astuple, tables), strict=True)]
+
+    files = matrix.once(_load)
+    system, options = joined(f.system for f in files), joined(f.options for f in files)
+    return SystemPatterns(*system), OptionPatterns(*options)
 
 
 def listed_in_clone(matrix: Matrix, address: str, file: str) -> tuple[str, ...]:

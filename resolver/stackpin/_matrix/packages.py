@@ -33,6 +33,7 @@ class Package(Struct, frozen=True, forbid_unknown_fields=True):
     by_cuda_major: tuple[str, ...] = ()  # its real names; torch calls the one for its own CUDA
     uses: tuple[Use, ...] = ()  # an engine is always called
     calls: tuple[str, ...] = ()  # CUDA libraries, in its own major
+    opens: tuple[str, ...] = ()  # those that it does not link, and falls back to the CPU without
     idle: Literal["note", "warning"] | None = None  # if it cannot run, but is only pulled in
     gpu_build: bool = False  # a build without GPU code is of no use
     has_variants: bool = False  # a CUDA variant that pins it means the same variant of it

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from stackpin._inputs.docker.container import as_list, as_mapping
-from stackpin._inputs.docker.recipe import Recipe, Spend, pairs_in
+from stackpin._inputs.docker.recipe import Recipe, Spend, as_docker_finds, pairs_in
 from stackpin._inputs.documents import load_yaml
 from stackpin._inputs.scripts.install_calls import ASSIGNMENT
 from stackpin._inputs.scripts.makefiles import Makefile
@@ -191,13 +191,13 @@ def _recipe(options: Mapping[str, list[str]], file: str, folders: Sequence[str])
     if len(contexts) != 1 or not is_known(contexts[0] + stage):
         return vague
     name = options.get("--file", [os.path.join(contexts[0], "Dockerfile")])[-1]
-    holding = (folder for folder in folders if os.path.isfile(os.path.join(folder, name)))
-    found = list({os.path.realpath(os.path.join(each, name)): each for each in holding}.values())
+    paths = {folder: as_docker_finds(os.path.join(folder, name)) for folder in folders}
+    found = list({os.path.realpath(p): f for f, p in paths.items() if os.path.isfile(p)}.values())
     if len(found) != 1:
         return vague
     return replace(
         vague,
-        dockerfile=os.path.normpath(os.path.join(found[0], name)),
+        dockerfile=os.path.normpath(paths[found[0]]),
         context=os.path.normpath(os.path.join(found[0], contexts[0])),
         arguments=pairs_in(options.get("--build-arg", ())),
         target=stage or None,

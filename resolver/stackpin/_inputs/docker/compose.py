@@ -22,6 +22,7 @@ from stackpin._inputs.docker.container import (
     read_pulled,
     script_lines,
     started,
+    with_unjudged,
     without_image,
     words_in,
 )
@@ -49,6 +50,7 @@ MAX_SERVICES = 200
 MAX_FILES = 50
 
 _MAX_EXTENDS = 20
+_MAX_MERGED = 1000
 
 
 def read_compose(
@@ -142,6 +144,9 @@ class _Service(Struct):
         read = builder._built if builder else self._pulled
         has_shm = self.keys.keys() & {"shm_size", "ipc"} or self._mounts_shm()
         parsed = started(read(options, location), options, location, small_shm=not has_shm)
+        if parsed.select or self.asks_for_gpu():
+            hook = self.keys.get("post_start")
+            parsed = with_unjudged(parsed, self.mounts().values(), hook, location)
         target = TargetSpec(cpu=cpu_of(self._text(self.keys.get("platform")))).over(parsed.target)
         return replace(
             parsed,
@@ -265,14 +270,10 @@ class _Service(Struct):
 
     def _pairs(self, value: object) -> dict[str, str]:
         """Read a mapping, or a list of NAME=value. A name alone takes its value from `.env`."""
-        found = self.variables.get
-        if isinstance(value, list):
-            parts = (self._text(item).partition("=") for item in value)
-            pairs = {name: text if equals else found(name) for name, equals, text in parts}
-        else:
-            pairs = {
-                n: found(n) if v is None else self._text(v) for n, v in as_mapping(value).items()
-            }
+        written, found = _as_pairs(value), self.variables.get
+        pairs = {
+            self._text(n): found(n) if v is None else self._text(v) for n, v in written.items()
+        }
         return {name: text for name, text in pairs.items() if text is not None}
 
 
@@ -317,7 +318,7 @@ class _Project:
         for _ in range(_MAX_EXTENDS):
             keys = as_mapping(as_mapping(as_mapping(document).get("services")).get(name))
             home = home if merged.keys() & {"image", "build"} else source
-            merged = keys | merged
+            merged = _merged(keys, merged)
             base = as_mapping(keys.get("extends")) or {"service": keys.get("extends")}
             file = self._open(base["file"], source) if "file" in base else (document, source)
             if not (file and isinstance(base.get("service"), str)):
@@ -343,3 +344,22 @@ class _Project:
         message = f"what {redact(path, 300)} overrides is not judged"
         fix = "Check the merged file: docker compose config | stackpin check -"
         self.findings.append(unread_finding(message, Location(source.name, 1), fix))
+
+
+def _merged(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """As `extends` does it: variables, mounts and the keys of a build add up."""
+    found = base | own
+    for key in base.keys() & own.keys():
+        old, new = base[key], own[key]
+        if key in ("environment", "args"):
+            found[key] = _as_pairs(old) | _as_pairs(new)
+        elif key in ("volumes", "env_file"):
+            found[key] = [*as_list(old), *as_list(new)][-_MAX_MERGED:]
+        elif key == "build":
+            found[key] = _merged(*(as_mapping(each) or {"context": each} for each in (old, new)))
+    return found
+
+
+def _as_pairs(value: object) -> dict[str, Any]:
+    parts = (str(item).partition("=") for item in value) if isinstance(value, list) else ()
+    return {name: text if equals else None for name, equals, text in parts} or as_mapping(value)

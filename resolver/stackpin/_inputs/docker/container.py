@@ -11,16 +11,20 @@ from msgspec.structs import replace
 
 from stackpin._core.finding import Location
 from stackpin._core.stack import Launch
+from stackpin._core.text import listing, redact
 from stackpin._core.yaml_text import YamlScalar
 from stackpin._inputs.docker.dockerfile import read_dockerfile
 from stackpin._inputs.docker.options import BuildOptions
-from stackpin._inputs.parsed import ParsedInput, ReadFile, unread_finding
+from stackpin._inputs.parsed import ParsedInput, ReadFile, unread_finding, unread_note
 from stackpin._inputs.scripts.follow import Locate
 from stackpin._inputs.shell import split
 from stackpin._inputs.text import Source, read_text
 from stackpin._matrix.store import Matrix
 
 SHM = "/dev/shm"
+
+_HOLDS_PACKAGES = re.compile(r"/(?:site|dist)-packages\b|(?:venv|/conda(?:/envs.*)?)/?$")
+_INSTALLS = re.compile(r"\b(?:pip[0-9.]*+|conda|uv) ++(?:install|sync)\b")
 
 
 def read_pulled(
@@ -50,6 +54,19 @@ def started(
 ) -> ParsedInput:
     launch = Launch(parsed.launch.args, {**parsed.launch.env, **options.environment}, small_shm)
     return replace(parsed, launch=launch, launch_location=parsed.launch_location or location)
+
+
+def with_unjudged(
+    parsed: ParsedInput, mounts: Iterable[object], hook: object, location: Location
+) -> ParsedInput:
+    """Add what changes a container's packages as it starts: its mounts, and the hook after that."""
+    found, places = [], tuple(p for p in map(str, mounts) if _HOLDS_PACKAGES.search(p[-500:]))
+    if places:
+        message = f"what is mounted at {listing(map(redact, places), 2)} is not judged"
+        found.append(unread_note(message, location))
+    if _INSTALLS.search(words_in(hook)):
+        found.append(unread_finding("what the postStart hook installs is not judged", location))
+    return replace(parsed, findings=(*parsed.findings, *found), edits=(*parsed.edits, *places))
 
 
 def image_named(value: object) -> tuple[str, int] | None:

@@ -5,6 +5,7 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import dropwhile
@@ -30,24 +31,24 @@ from stackpin._inputs.parsed import ParsedInput, Presumption, ReadFile, unread_f
 from stackpin._inputs.scripts.environments import found_by
 from stackpin._inputs.scripts.file_commands import is_shell_script, text_file
 from stackpin._inputs.scripts.image_files import IN_PATH
-from stackpin._inputs.scripts.installers import uv_run
 from stackpin._inputs.scripts.starts import launch_from, main_start, other_starts
-from stackpin._inputs.scripts.unfollowed import (
-    may_change_packages,
-)
-from stackpin._inputs.shell import is_known
+from stackpin._inputs.scripts.uv_python import unmet_python
 from stackpin._inputs.text import Source
 from stackpin._matrix.engines import engine_of
 from stackpin._matrix.images import describe_image, is_gpu_image
 from stackpin._matrix.installers import inits
 from stackpin._matrix.store import Matrix
 
-_CUDA_BUILD = r"^[^#\n]*?\s-D ?\w{0,30}(?:CUDA|CUBLAS)=(?:ON|on|1)\b"
+_CUDA_BUILD = (
+    r"^[^#\n]*?\s(?:(?:-D ?|make .{0,99}?\b)\w{0,30}(?:CUDA|CUBLAS)=(?:ON|on|1)\b"
+    r"|cargo (?:build|install) .{0,200}?cuda|nvcc .{0,200}?\.cu\b|--preset .?(?i:cuda))"
+)
 _LINKS_PACKAGES = r"\.pth\b|pyvenv\.cfg|(?i:system.site.packages)|PYTHONPATH.{0,500}-packages"
 _RUNS_ITS_ARGUMENTS = (
     r"""(?m)^[ \t]*+(?:exec (?:(?:gosu|su-exec|env|tini) .{0,300}?)?)?"?\$\{?@\}?"?[ \t]*$"""
 )
 _START_SCRIPT = r"\S*/(?:[\w-]*entrypoint|start(?:up)?|run|launch|init|\S*\.bash)"
+_IDLES = r"(?:ba|z)?sh|(?:sleep|tail|nvidia-smi).*"
 _NO_IMAGE = r"^$|\$|^[:/]|:(?:$|[-.])"  # an ARG without a value has left a gap in its name
 
 
@@ -79,6 +80,7 @@ def _read(build: Build) -> ParsedInput:
         *_build_findings(build, stage, environment),
         *_image_findings(build, stage, image, argv),
         *_environment_notes(stage, own, python),
+        *unmet_python(installs, python or installs.image_python),
     )
     return ParsedInput(
         source.name,
@@ -105,7 +107,8 @@ def _read(build: Build) -> ParsedInput:
         edits=installs.edits,
         hides_image=bool(own),
         torch_in_doubt=installs.torch_in_doubt or may_hide_torch,
-        python_in_doubt=not installs.stack_python and may_bring_python(whole, matrix),
+        python_in_doubt=not installs.stack_python
+        and (installs.python_in_doubt or may_bring_python(whole, matrix)),
         findings=tuple(_naming_arguments(each, build.unset) for each in findings),
         presumes=_presumption(build),
         build_arguments=frozenset(build.names),
@@ -148,24 +151,36 @@ def _start(stage: Stage, options: BuildOptions) -> Sequence[str]:
     stage.leave_build()
     script.variables |= options.environment
     script.export([*stage.env, *options.environment])
+    ran = len(script.installs.commands)
     argv = _follow(_command_line(stage, options), stage, options)
     if is_shell(argv) and argv[3:] and re.search(_RUNS_ITS_ARGUMENTS, argv[2]):
         _follow(argv[3:], stage, options)
     if script.unknown_program and _is_bare(stage):
         script.installs.not_followed(*script.unknown_program)
+    if argv and not any(script.installs.progress) and _is_bare(stage):
+        _report_bare_start(argv, script.installs.commands[ran:], stage)
     script.choices.stops_at = stops_at  # an exit here says nothing of the build
     return argv
 
 
 def _follow(argv: Sequence[str], stage: Stage, options: BuildOptions) -> Sequence[str]:
-    script, argv = stage.script, _with_script(argv, stage, options)
+    script, before = stage.script, stage.script.installs.progress
+    argv = _with_script(argv, stage)
     if is_shell(argv):
         script.run(argv[2], options.scripts.get(argv[2], lambda _offset: stage.start_location))
-    elif argv and may_change_packages(argv, None, script.files, script.installs.matrix):
-        script.installs.not_followed(" ".join(argv), stage.start_location)
-    elif argv and not is_known(posixpath.basename(argv[0])):
-        script.unknown_program = argv[0], stage.start_location
+    elif argv and argv[0][:1] != "-" and script.installs.progress == before:
+        script.run(shlex.join(argv), lambda _offset: stage.start_location)
     return argv
+
+
+def _report_bare_start(argv: Sequence[str], pythons: Sequence[str], stage: Stage) -> None:
+    """`pythons` are the commands of the start that name a Python."""
+    message = "no package is seen to be installed, so what the command runs is not judged"
+    idles = re.fullmatch(_IDLES, posixpath.basename(argv[0]) + "".join(argv[1:2]))
+    if pythons or re.search(r"\buv run\b", " ".join(argv)):
+        stage.script.installs.findings.append(unread_finding(message, stage.start_location))
+    elif stage.is_changed and not idles:
+        stage.script.installs.findings.append(unread_note(message, stage.start_location))
 
 
 def _is_bare(stage: Stage) -> bool:
@@ -183,7 +198,7 @@ def _command_line(stage: Stage, options: BuildOptions) -> Sequence[str]:
     return (*(entrypoint or ()), *(command if options.command is None else options.command))
 
 
-def _with_script(argv: Sequence[str], stage: Stage, options: BuildOptions) -> Sequence[str]:
+def _with_script(argv: Sequence[str], stage: Stage) -> Sequence[str]:
     """Return the command with a copied script in place of its name."""
     if argv and posixpath.basename(argv[0]) in inits(stage.script.installs.matrix):
         argv = tuple(dropwhile(lambda word: word.startswith("-"), argv[1:]))
@@ -194,14 +209,18 @@ def _with_script(argv: Sequence[str], stage: Stage, options: BuildOptions) -> Se
         if script and (word.endswith(".sh") or is_shell_script(script)):
             return ("sh", "-c", script.text, *argv[index + 1 :])
         is_start = not (script or index) and re.fullmatch(_START_SCRIPT, word) and _is_bare(stage)
+        is_start = is_start or (index == 1 and not script and _is_given_to_a_shell(argv))
         if is_start or re.fullmatch(r"\S+\.sh", word):
             message = f"the script {redact(word)} is not there, so what it does is not judged"
             report = unread_finding if _is_bare(stage) else unread_note
             stage.script.installs.findings.append(report(message, stage.start_location))
-    if argv[:2] == ("uv", "run"):
-        words = [(word, stage.start_location) for word in argv]
-        uv_run(stage.script.installs, words, {**stage.env, **options.environment})
     return plain_shell(argv)
+
+
+def _is_given_to_a_shell(argv: Sequence[str]) -> bool:
+    return posixpath.basename(argv[0]) in ("sh", "bash") and bool(
+        re.fullmatch(r"[^-\s]\S*", argv[1])
+    )
 
 
 def _build_findings(build: Build, stage: Stage, env: Mapping[str, str]) -> Iterator[Finding]:

@@ -25,6 +25,7 @@ from stackpin._inputs.docker.container import (
     read_pulled,
     script_lines,
     started,
+    with_unjudged,
     without_image,
     words_in,
 )
@@ -62,6 +63,7 @@ _INHERITED = (
     "runtimeClassName",
 )
 _REFERENCE = re.compile(r"\$\$|\$\(([\w.-]++)\)")
+_OWN_FOLDER = r" (?:-t|--(?:target|prefix|user))\b|venv"
 _RUNTIME_PACKAGES = re.compile(r"""^[ \t]*+["']?(?:pip|uv|conda)["']?:""", re.MULTILINE)
 
 
@@ -103,7 +105,10 @@ def read_manifests(source: Source, read_file: ReadFile, matrix: Matrix) -> list[
         if len(found) + len(judged) > MAX_CONTAINERS:
             limit = f"{MAX_CONTAINERS} GPU containers"
             raise InputError(f"{printable(source.name)} has more than {limit}")
-        unread = tuple(_runtime_installs(workload, source.name))
+        unread = (
+            *_runtime_installs(workload, source.name),
+            *_initial_installs(containers, source.name),
+        )
         for one in judged:
             parsed = manifests.read(workload, one)
             spans = _spans_machines(workload, judged, one)
@@ -167,11 +172,13 @@ def _runtime_installs(workload: dict[str, Any], file: str) -> Iterator[Finding]:
             yield unread_finding(message, Location(file, line_of(key)), fix)
 
 
-def _hooks(keys: dict[str, Any], file: str) -> Iterator[Finding]:
-    for name, hook in as_mapping(keys.get("lifecycle")).items():
-        if name == "postStart" and re.search(r"\b(?:pip[0-9.]*|conda) +install\b", words_in(hook)):
-            message = "what the postStart hook installs is not judged"
-            yield unread_finding(message, Location(file, line_of(name)))
+def _initial_installs(containers: list[_Container], file: str) -> Iterator[Finding]:
+    """An init container can hand packages to the others only through a folder of their own."""
+    for keys in (one.keys for one in containers if one.is_helper and not one.devices.gpu):
+        text = words_in([keys.get("command"), keys.get("args")])
+        if re.search(r"\bpip[0-9.]*+ install\b", text) and re.search(_OWN_FOLDER, text):
+            message = f"what the container {redact(str(keys.get('name')))} installs is not judged"
+            yield unread_finding(message, Location(file, line_of(keys.get("name"))))
 
 
 def _filled(text: str, variables: dict[str, str]) -> str:
@@ -299,6 +306,10 @@ class _Manifests:
         is_plain = workload.get("apiVersion") in ("v1", "apps/v1", "batch/v1")
         small_shm = is_plain and not container.has_shm
         parsed = started(parsed, options, Location(self.file, start), small_shm=small_shm)
+        mounts = (as_mapping(each).get("mountPath") for each in as_list(keys.get("volumeMounts")))
+        hooks = as_mapping(keys.get("lifecycle"))
+        at = next((line_of(key) for key in hooks if key == "postStart"), line)
+        parsed = with_unjudged(parsed, mounts, hooks.get("postStart"), Location(self.file, at))
         nodes = node_target(container.pod, self.file, self.matrix)
         title = "/".join(filter(None, (str(workload.get("kind") or ""), _name(workload))))
         title += f", {keys['name']}" if keys.get("name") and isinstance(keys["name"], str) else ""
@@ -308,7 +319,7 @@ class _Manifests:
             format=KUBERNETES,
             target=replace(nodes, gpu_memory=container.devices.gb).over(parsed.target),
             reserved_cards=container.devices.cards,
-            findings=(*parsed.findings, *self._kustomized(image, place), *_hooks(keys, self.file)),
+            findings=(*parsed.findings, *self._kustomized(image, place)),
         )
 
     def _options(self, workload: dict[str, Any], container: _Container) -> BuildOptions:

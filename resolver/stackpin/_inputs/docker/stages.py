@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
 
 from stackpin._core.errors import InputError
 from stackpin._core.finding import Finding, Location
@@ -49,7 +50,7 @@ _IGNORED_INSTRUCTIONS = frozenset(
     {"EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "USER", "VOLUME"}
 )
 _ENVIRONMENT_PATH = re.compile(
-    r"env\b|-packages|app-root/?$|conda|mamba|\.local\b|^/(?:usr(?:/local)?(?:/lib)?|opt)?/?$"
+    r"(?<!\.)env\b|-packages|app-root/?$|conda|mamba|\.local\b|^/(?:usr(?:/local)?(?:/lib)?|opt)?/?$"
 )
 _IMAGES_OWN_PATH = re.compile(
     r"^/(?:opt/conda|usr/local)(?:/lib(?:/python[^/]*(?:/\w+-packages)?)?)?/?$"
@@ -369,6 +370,9 @@ class Build:
         built = other.script.installs if other and other.script is not script else None
         if built and (usual or any(map(built.holds_environment, sources))):
             script.installs.include(built)
+            if built.names_a_framework() and (python := built.stack_python or built.image_python):
+                what = f"what the stage {redact(origin)} installs"
+                script.installs.needs_python(SpecifierSet(f"=={python}.*"), what, location)
         elif built and not all(posixpath.splitext(each)[1] for each in sources):
             stage.copied_from += ((origin, location),)
         image = other.image if other else origin

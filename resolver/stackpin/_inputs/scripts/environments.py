@@ -95,7 +95,11 @@ def pinned_python(folder: str, variables: Mapping[str, str], files: BuildFiles) 
     return variables.get("UV_PYTHON") or (pinned.text.strip() if pinned else "")
 
 
+def is_shared(folder: str) -> bool:
+    return not is_known(folder) or bool(_SHARED.fullmatch(folder))
+
+
 def _plain(name: str, files: BuildFiles) -> str:
     """conda's `envs/a` is the environment `a`."""
     name = (files.path(name) if "/" in name else name).rpartition("/envs/")[2]
-    return name if is_known(name) and not _SHARED.fullmatch(name) else ""
+    return "" if is_shared(name) else name

@@ -12,6 +12,17 @@ from stackpin._inputs.shell import is_known
 
 _MAX_TEXT = 256 << 10
 _CLONE_VALUES = ("-b", "--branch", "--depth", "-c", "--config", "-j", "--jobs", "--filter", "-o")
+# These leave the files that they name as they are, or are followed.
+_KEEPS_FILES = re.compile(
+    r"(?:\[|awk(?! -i)|cat|ch(?:mod|own)|cmp|cp|cut|diff|dos2unix|du|echo|[ef]?grep|file|head|iconv"
+    r"|ls|md5sum|mv|printf|sha\d+sum|sort|stat|tail|tee|touch|tr|uniq|wc|git(?!.* (?:apply|am) )"
+    r"|find(?!.* (?:-exec|-delete))|sed(?!.* (?:-[Er]?i|--in-place).* \S*\*\S*\.\w+(?: |$))"
+    r"|(?:python\S* -m ?)?(?:pip\S*|uv|poetry|pdm|conda\S*|(?:micro)?mamba)|(?:ba)?sh|\$\S*)(?: |$)"
+)
+_LIST_OF_PACKAGES = re.compile(
+    r"(?<![\w*.-])(?:[\w*.-]{1,80}\.(?:txt|toml|lock|in|yml)|setup\.(?:py|cfg))\b"
+)
+_MAX_TOUCHED = 200
 _MOVES_HEAD = ("checkout", "switch", "reset")
 
 
@@ -63,6 +74,25 @@ def change_files(words: list[str], files: BuildFiles) -> None:
         )
         name = next((each for each in named if each != url), posixpath.basename(url))
         files.fetched[files.path(name or "index.html")] = url
+
+
+def touch_files(words: list[str], given: Written | None, files: BuildFiles) -> None:
+    """A command may change the lists of packages that it, its script or its patch names."""
+    command = " ".join([posixpath.basename(words[0]), *words[1:100]])[:2000]
+    if re.match("poetry lock(?!.* --no-update)", command):
+        files.touched = files.touched | {files.path("poetry.lock"): command}
+    if _KEEPS_FILES.match(command) or len(files.touched) > _MAX_TOUCHED:
+        return
+    named = [w for w in words[1:100] if not re.search(r"\s|://|setup\.py", w)]
+    scripts = (text_file(w, files) for w in named if w.endswith((".py", ".patch", ".diff")))
+    texts = [*(each.text for each in (*scripts, given) if each), *words[1:100]]
+    # A name in code or in a search may be in any folder.
+    codes = (text for text in texts if re.search(r"""write|["']w["']|\n\+\+\+ """, text))
+    inner = [*codes, *named * command.startswith("find ")]
+    paths = [f"*/{name}" for text in inner for name in _LIST_OF_PACKAGES.findall(text)]
+    paths += (files.path(w) for w in named if _LIST_OF_PACKAGES.fullmatch(posixpath.basename(w)))
+    plain = (path for path in paths[:_MAX_TOUCHED] if path.count("*") < 4)
+    files.touched = files.touched | dict.fromkeys(plain, command)
 
 
 def _git(words: list[str], files: BuildFiles) -> None:

@@ -34,6 +34,7 @@ from stackpin._inputs.scripts.file_commands import (
     is_shell_script,
     output_of,
     text_file,
+    touch_files,
 )
 from stackpin._inputs.scripts.image_files import IN_PATH, BuildFiles, Written
 from stackpin._inputs.scripts.install_calls import (
@@ -67,6 +68,7 @@ from stackpin._inputs.scripts.unfollowed import (
     edit_findings,
     may_change_packages,
     names_an_install,
+    other_install,
     runs_a_download,
 )
 from stackpin._inputs.shell import Heredoc, Word, expand_lines, fields, is_known, with_substitutions
@@ -396,6 +398,8 @@ class Script(Struct):
         if command.elements is not None:
             elements = " ".join(word for word, _ in self._arguments(command.elements, place))
             arguments = [(arguments[-1][0] + elements, arguments[-1][1])]
+        for name in (name for sign, name in command.redirects if sign == "<"):
+            given = text_file(" ".join(fields(name, self.variables)), self.files)
         if text.startswith("xargs ") and given:
             words = " ".join(_lines(given)).split()
             arguments = [*arguments, *((word, arguments[0][1]) for word in words)]
@@ -566,6 +570,8 @@ class Script(Struct):
             self._text(inline[0], replace(deeper, locate=_always(inline[1])))
         elif (index := self._script_among(words)) is not None:
             self._run_file(arguments[index:], assigned, deeper, program in ("source", "."))
+        elif program in _SHELLS and given and place.depth < _MAX_DEPTH:
+            self._text(given.text, replace(deeper, locate=_always(arguments[0][1])))
         elif program in ("cd", "pushd", "popd"):
             target = words[-1] if words[1:] else self.variables.get("OLDPWD", "/")
             folder = self.variables.get("OLDPWD", "/") if target == "-" else self.files.path(target)
@@ -618,6 +624,8 @@ class Script(Struct):
         words = [word for word, _ in arguments]
         if not may_change_packages(words, given, self.files, self.installs.matrix):
             self.installs.notice(words, arguments[0][1])
+            self.installs.findings += other_install(words, arguments[0][1], self.installs.matrix)
+            touch_files(words, given, self.files)
             return None
         self.installs.not_followed(" ".join(words), arguments[0][1])
         return True

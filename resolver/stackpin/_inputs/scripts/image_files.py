@@ -15,7 +15,8 @@ from stackpin._inputs.text import read_text
 
 IN_PATH = "/usr/local/bin/"  # where a script that is run by its bare name is looked for
 
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_OPTIONAL_FILES = ("uv.lock", "poetry.lock", ".python-version")  # a build does without them
 _FROM_GIT = re.compile(r"(?:[\w.-]++(\[[\w, .-]*+\])? ?@ ?)?(git\+[^#\s]++)")
 _MAX_PATH = 4096
 _MAX_COPIES = 5000
@@ -37,6 +38,7 @@ class BuildFiles(Struct):
     # By path in the image. None: a command changed it in a way that is not followed.
     written: dict[str, Written | None] = {}
     fetched: dict[str, str] = {}  # a clone's folder or a downloaded file -> its address
+    touched: dict[str, str] = {}  # a pattern of paths -> a command that may have changed them
     opened: dict[str, str] = {}  # a file of the context -> where it was read in the image
     appended: dict[Location, Location] = {}  # a line added to such a file -> the line that adds it
     own_clones: set[str] = set()  # the addresses whose files were taken from the context
@@ -66,6 +68,8 @@ class BuildFiles(Struct):
         # As in Docker, a source cannot leave the context.
         inside = posixpath.normpath("/" + source.lstrip("/")).lstrip("/")
         self.copies.append((inside, self.path(destination)))
+        top = self.path(destination)
+        self.touched = {path: by for path, by in self.touched.items() if _below(path, top) is None}
         self.written.pop(self.path(destination), None)
         self.written.pop(self.path(posixpath.join(destination, posixpath.basename(inside))), None)
 
@@ -114,18 +118,20 @@ class BuildFiles(Struct):
         for source, destination in reversed(self.copies):
             for inside in _origins(path, source, destination):
                 for context in self._contexts_of(inside, is_named=inside == source):
-                    if os.path.isfile(os.path.join(context, inside)):
+                    if os.path.isfile(os.path.join(context, inside)) and (
+                        inside == source or not _is_ignored(context, inside)
+                    ):
                         return context, inside
         return self._in_own_clone(name)
 
     def _contexts_of(self, inside: str, is_named: bool) -> tuple[str, ...]:
         """A copied folder is the nearest project, not one that merely has a file of that name."""
         folder, name = posixpath.split(inside)
-        if is_named or name not in _PROJECT_FILES or len(self.contexts) == 1:
+        if is_named or name not in PROJECT_FILES or len(self.contexts) == 1:
             return self.contexts
         script = os.path.abspath(self.script)
         above = (each for each in self.contexts if _below(script, os.path.abspath(each)))
-        places = ((c, os.path.join(c, folder, each)) for c in above for each in _PROJECT_FILES)
+        places = ((c, os.path.join(c, folder, each)) for c in above for each in PROJECT_FILES)
         return next(((context,) for context, path in places if os.path.isfile(path)), ())
 
     def _in_own_clone(self, name: str) -> tuple[str, str] | None:
@@ -149,6 +155,10 @@ class BuildFiles(Struct):
     def exists(self, name: str) -> bool | None:
         """What the build did not put there may be in the image, so a file is never ruled out."""
         return bool(self.path(name) in self.written or self.origin(name)) or None
+
+    def changed_by(self, name: str) -> str:
+        path = self.path(name)
+        return next((by for each, by in self.touched.items() if fnmatchcase(path, each)), "")
 
     def address(self, name: str) -> tuple[str, str] | None:
         """Return where a path was cloned or downloaded from, and its part below the clone."""
@@ -201,6 +211,16 @@ def repository_top(folder: str) -> int | None:
 def project_top(folder: str) -> str:
     """The top of its repository, or else the folder itself."""
     return os.path.join(folder, *[os.pardir] * (repository_top(folder) or 0))
+
+
+def _is_ignored(context: str, inside: str) -> bool:
+    listed = os.path.join(context, ".dockerignore")
+    if inside not in _OPTIONAL_FILES or not os.path.isfile(listed):
+        return False
+    lines = {line.strip().removeprefix("**/") for line in read_text(listed).split("\n")}
+    return f"!{inside}" not in lines and bool(
+        {inside, "*" + os.path.splitext(inside)[1]} - {"*"} & lines
+    )
 
 
 def _below(path: str, folder: str) -> str | None:

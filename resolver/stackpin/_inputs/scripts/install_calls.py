@@ -36,7 +36,15 @@ _TAKES_VALUE = re.compile(
     r"|keyring-provider|allow-insecure-host|directory|project|config-file|channel|name|file"
     r"|uploaded-prior-to|all-releases|only-final|with|extras|without|only"
     r"|no-(?:extra|group|install-package|emit-package)|only-group|package|output(?:-file)?|format"
-    r"|wheel-dir|out-?dir|with-requirements|env-file|install-option|build-option|pip-args)"
+    r"|wheel-dir|out-?dir|with-requirements|env-file|install-option|build-option|pip-args"
+    r"|optional|source|python-preference|preview-features|(?:no-binary|no-build|no-sources)-package"
+    r"|(?:override|constraint|exclude)-dependencies)"
+)
+# pip takes the start of an option for the whole.
+_PIP_OPTIONS = (
+    *("--index-url", "--extra-index-url", "--find-links", "--requirement", "--constraint"),
+    *("--force-reinstall", "--ignore-installed", "--no-deps", "--upgrade", "--no-cache-dir"),
+    *("--break-system-packages", "--no-build-isolation", "--trusted-host"),
 )
 
 Argument = tuple[str, Location]  # a word of a command line
@@ -62,6 +70,9 @@ class Call(Struct, frozen=True):
     def values(self, *names: str) -> list[str]:
         return [value for name, value, _ in self.options if name in names]
 
+    def last(self, name: str) -> str:
+        return ["", *self.values(name)][-1]
+
     def has(self, *names: str) -> bool:
         return bool(self.values(*names))
 
@@ -78,23 +89,33 @@ def without_prefixes(
     known = {i for i, word in enumerate(words) if _KNOWN_PROGRAM.fullmatch(word)}
     known |= {i for i in range(len(words)) for s in starts if words[i : i + len(s)] == [*s]}
     last_known = max(known, default=-1)
-    wrapped = False
+    wrapped = in_runner = False
     for index, word in enumerate(words):
         if assignment := ASSIGNMENT.fullmatch(arguments[index][0]):
             assigned[assignment[1]] = assignment[2]
         elif index and words[index - 1 : index + 1] == ["command", "-v"]:
             return assigned, arguments[index - 1 :]
-        elif (
-            word in _WRAPPERS
-            or word in inits
-            or (word in _RUNNERS and words[index + 1 : index + 2] == ["run"])
-        ):
-            wrapped = True
+        elif word in _RUNNERS and words[index + 1 : index + 2] == ["run"]:
+            wrapped = in_runner = True
+        elif word in _WRAPPERS or word in inits:
+            wrapped, in_runner = True, False
+        elif in_runner and (words[index - 1] in _RUNNERS or takes_value(words[index - 1])):
+            continue
         elif not arguments[index][0].startswith("-"):
             wrappers_own = wrapped and index < last_known and index not in known
             if not wrappers_own:
                 return assigned, arguments[index:]
     return assigned, []
+
+
+def takes_value(option: str) -> bool:
+    return bool(_TAKES_VALUE.fullmatch(option))
+
+
+def _as_pip_spells(word: str) -> str:
+    name, equals, value = word.replace("--no-dependencies", "--no-deps").partition("=")
+    whole = (each for each in _PIP_OPTIONS if len(name) > 5 and each.startswith(name))
+    return next(whole, name) + equals + value
 
 
 def _parse_options(arguments: list[Argument]) -> tuple[list[Option], list[Argument]]:
@@ -109,6 +130,7 @@ def _parse_options(arguments: list[Argument]) -> tuple[list[Option], list[Argume
             options.append((name, value, location))
         elif _TAKES_VALUE.fullmatch(word) or re.fullmatch("-[qvU]+[rcei]", word):
             flag = word if word.startswith("--") else f"-{word[-1]}"
+            options += [("-U", "", location)] * (word[1] != "-" and "U" in word)
             options.append((flag, next(remaining, ("", location))[0], location))
         elif word[:2] in ("-r", "-c", "-e", "-i", "-f", "-m"):
             options.append((word[:2], word[2:], location))
@@ -123,6 +145,8 @@ def parse_call(arguments: list[Argument]) -> Call:
     options, rest = _parse_options(arguments[1:])
     if program.startswith(("python", "$")):
         program = next((value for name, value, _ in options if name == "-m"), program)
+    if re.fullmatch("pip[0-9.]*", program):
+        options, rest = _parse_options([(_as_pip_spells(w), at) for w, at in arguments[1:]])
     if program == "build":  # these of its flags take no value
         options, rest = _parse_options([a for a in arguments[1:] if a[0] not in ("-w", "-n")])
     if program in ("pip-sync", "pip-compile", "build"):

@@ -26,9 +26,11 @@ from stackpin._inputs.pins import (
     UNSTATED,
     at_tag,
     build_label,
+    can_agree,
     from_first_index,
     is_pytorch_build,
     pin_of,
+    spelled,
 )
 from stackpin._inputs.pip import (
     InstallStep,
@@ -44,6 +46,8 @@ from stackpin._inputs.requirements import (
 )
 from stackpin._inputs.scripts.compilations import BuildSettings, compilation_of, program_compilation
 from stackpin._inputs.scripts.environments import (
+    SYSTEM,
+    is_shared,
     named_by,
     named_in,
     of_project,
@@ -51,7 +55,7 @@ from stackpin._inputs.scripts.environments import (
     python_among,
 )
 from stackpin._inputs.scripts.file_commands import text_file
-from stackpin._inputs.scripts.index_settings import index_settings
+from stackpin._inputs.scripts.image_files import PROJECT_FILES
 from stackpin._inputs.scripts.install_calls import Argument, Call, parse_call
 from stackpin._inputs.scripts.installs import (
     MAX_PROJECTS,
@@ -67,12 +71,18 @@ from stackpin._inputs.scripts.local_projects import (
     read_project,
     split_extras,
 )
+from stackpin._inputs.scripts.settings import report_options, with_settings
 from stackpin._inputs.scripts.unfollowed import is_gpu_package
 from stackpin._inputs.scripts.uv_python import settle_uv_python
 from stackpin._inputs.shell import is_known
 from stackpin._matrix.builds import CPUS, find_build
 from stackpin._matrix.dependents import dependents
-from stackpin._matrix.installers import has_every_build, is_package_list, listed_in_clone
+from stackpin._matrix.installers import (
+    has_every_build,
+    is_package_list,
+    listed_in_clone,
+    option_patterns,
+)
 from stackpin._matrix.packages import is_tracked
 
 _PIP = re.compile(r"(?:(?:uv )?pip[0-9.]*+|\$.*) (install|sync|uninstall)")
@@ -87,35 +97,9 @@ _PROJECT_LOCKS = {
     "pipenv install": "Pipfile.lock",
     "pipenv sync": "Pipfile.lock",
 }
-_OPTION_VARIABLES = {
-    "PIP_INDEX_URL": "--index-url",
-    "PIP_EXTRA_INDEX_URL": "--extra-index-url",
-    "PIP_FIND_LINKS": "--find-links",
-    "PIP_CONSTRAINT": "--constraint",
-    "UV_CONSTRAINT": "--constraint",
-    "UV_INDEX_URL": "--index-url",
-    "UV_DEFAULT_INDEX": "--index-url",
-    "UV_EXTRA_INDEX_URL": "--extra-index-url",
-    "UV_INDEX": "--extra-index-url",
-    "UV_FIND_LINKS": "--find-links",
-    "UV_TORCH_BACKEND": "--torch-backend",
-    "UV_OVERRIDE": "--override",
-}
 _EXPORTS = {"uv export": "uv sync", "poetry export": "poetry install", "pdm export": "pdm sync"}
 _PIPED = ("-", "/dev/stdin")
 _BUILDS = ("build", "uv build", "poetry build", "pdm build")
-_SWITCH_VARIABLES = {
-    "PIP_NO_DEPS": "--no-deps",
-    "PIP_NO_INDEX": "--no-index",
-    "PIP_PRE": "--pre",
-    "PIP_UPGRADE": "--upgrade",
-}
-# With these, an installer does not take the newest release in a range.
-_OTHER_CHOICES = {
-    "--exclude-newer": "UV_EXCLUDE_NEWER",
-    "--resolution": "UV_RESOLUTION",
-    "--uploaded-prior-to": "PIP_UPLOADED_PRIOR_TO",
-}
 
 
 def python_tool(
@@ -137,16 +121,22 @@ def python_tool(
             named += (installs.pip_python or "",)
         if call.action == "uv venv":
             named += (pinned_python(".", variables, installs.files),)
+        if call.action.startswith("uv pip"):
+            named += (variables.get("UV_PYTHON", ""),)
         installs.python = python_among(named) or installs.python
+        installs.python_in_doubt |= not python_among(named) and not all(map(is_known, named))
     installs.shares_packages |= call.has("--system-site-packages")
     installs.folders += tuple(map(installs.files.path, _folders(call, variables)))
     if makes_environment:
         installs.pythons[installs.folders[-1]] = installs.python
     if makes_environment or call.action == "uv sync":
+        is_first = not (installs.made or installs.shares_packages or installs.venvs)
+        if is_first and installs.names_a_framework() and not is_shared(installs.folders[-1]):
+            installs.place_in(SYSTEM, 0)  # what came before cannot be in it
         installs.made |= {installs.folders[-1]}
     if pip:
         _pip(installs, pip[1], call, variables)
-    elif call.action in _LIKE_PIP and (call.names or call.has("-r")):
+    elif call.action in _LIKE_PIP and (call.names or call.has("-r", "-e", "--editable")):
         # Poetry writes name@1.2 for name==1.2.
         names = [(re.sub(r"@(?=[0-9])", "==", word), at) for word, at in call.names]
         _pip(installs, "install", replace(call, names=names), variables)
@@ -206,9 +196,8 @@ def _prepare(installs: Installs, call: Call, variables: Mapping[str, str]) -> No
     """Follow a command that makes settings, requirements or wheels for a later install."""
     words = [word for word, _ in call.names]
     outputs = call.values("-o", "--output", "--output-file")
-    if call.action.endswith(" config") and words[:1] == ["set"] and words[2:]:
-        name = words[1].rpartition(".")[2].upper().replace("-", "_")
-        installs.settings[f"PIP_{name}"] = words[2]
+    if call.action.endswith(" config") and words[1:] and words[0] in ("set", "unset"):
+        installs.settings[words[1].rpartition(".")[2].replace("_", "-")] = " ".join(words[2:])
     elif call.action in _EXPORTS:
         exported = _alone(installs)
         _sync(exported, replace(call, action=_EXPORTS[call.action]), variables, export=True)
@@ -276,9 +265,11 @@ def _sync(
     """Install a project from its lock, or from its own file if it has none."""
     if call.has("--only-root", "--dry-run"):
         return
+    call = with_settings(call, variables, installs)
     lock, project = project_files(call, _PROJECT_LOCKS[call.action], installs.files)
     installs.synced += (lock,)
-    name = lock if installs.files.exists(lock) or not installs.files.exists(project) else project
+    has_lock = installs.files.exists(lock) and not installs.files.changed_by(lock).startswith("rm ")
+    name = lock if has_lock or not installs.files.exists(project) else project
     if downloaded := installs.files.fetched.get(lock) or installs.files.fetched.get(project):
         installs.not_followed(downloaded, call.location)
     elif not installs.files.exists(name) and (
@@ -286,7 +277,7 @@ def _sync(
     ):
         _add_checkout(installs, checkout, call.location, call)
     elif parsed := _read(installs, name, call.location):
-        extras = chosen_extras(call, parsed, installs.files.content(project), variables, export)
+        extras = chosen_extras(call, parsed, installs.files.content(project), export)
         for word in (*sorted(extras), *(word for word, _ in call.names)):
             if not is_known(word):
                 installs.not_followed(f"{call.action} {word}", call.location)
@@ -294,23 +285,54 @@ def _sync(
             parsed = as_project_chooses(parsed, _read(installs, project, call.location))
         if call.action == "uv sync":
             settle_uv_python(installs, call, parsed, posixpath.dirname(lock), variables)
+        else:
+            installs.needs_python(parsed.requires_python, "the project", call.location)
         if name != lock and call.has("--frozen", "--locked"):
             message = f"{posixpath.basename(lock)} is not there, so the project is judged instead"
             installs.findings.append(unread_note(message, call.location))
-        first = len(installs.steps)
-        _add(installs, parsed, extras, left_out=call.values("--no-install-package"))
+        first, command = len(installs.steps), None
+        if not export:
+            # A lock has its sources, and uv's own environment holds nothing else to remove.
+            settled = ("--exact", *("--no-sources",) * call.has("--frozen"))
+            options = [each for each in call.options if each[0] not in settled]
+            report_options(replace(call, options=options), installs)
+        if name != lock and call.is_uv:
+            indexes = [each for each in call.options if re.search("index|links|^-[if]$", each[0])]
+            command = _requirements(installs, replace(call, options=indexes, names=[]), {}).found
+        left_out = call.values("--no-install-package", "--no-emit-package")
+        pins = _add(installs, parsed, extras, command, left_out)
+        if name != lock:
+            _doubt_ranges(installs, pins, call)
+        elif call.is_uv and not call.has("--frozen") and installs.files.exists(project):
+            _doubt_lock(installs, pins, _read(installs, project, call.location), extras, call)
         if call.action == "uv sync" and not call.has("--active"):
             installs.place_in(of_project(posixpath.dirname(lock), variables, installs.files), first)
 
 
+def _doubt_lock(
+    installs: Installs,
+    locked: list[Pin],
+    project: ParsedInput | None,
+    extras: frozenset[str],
+    call: Call,
+) -> None:
+    """uv locks again where the project has moved on, or may be told to."""
+    context = replace(usual_context(installs.matrix), extras=extras)
+    wanted = project.select(context) if project and project.select else ()
+    for pin in (each for each in wanted if is_tracked(each.name, installs.matrix)):
+        same = [replace(each, variant=None) for each in locked if each.name == pin.name]
+        if same and not any(can_agree(each, replace(pin, variant=None)) for each in same):
+            message = (
+                f"uv.lock does not fit the project's {spelled(pin)}, so uv locks again or stops"
+            )
+            installs.doubt(message, call.location)
+            return
+    if call.has("-U", "--upgrade"):
+        installs.not_followed("uv sync --upgrade", call.location)
+
+
 def _pip(installs: Installs, verb: str, call: Call, variables: Mapping[str, str]) -> None:
-    variables = index_settings(call, variables, installs.files) | installs.settings | {**variables}
-    switches = [
-        (flag, "", call.location)
-        for name, flag in _SWITCH_VARIABLES.items()
-        if not call.is_uv and variables.get(name, "").lower() in ("1", "true", "yes", "on")
-    ]
-    call = replace(call, options=[*call.options, *switches])
+    call = with_settings(call, variables, installs)
     flags = call.flags
     if flags & {"--dry-run", "--help", "-h"}:
         return
@@ -320,10 +342,12 @@ def _pip(installs: Installs, verb: str, call: Call, variables: Mapping[str, str]
     before = installs.progress
     found = _requirements(installs, call, variables).found
     if verb != "uninstall":
+        _report_pip_options(installs, call, found)
+        read = (installs.files.opened.get(name, "") for name in found.includes)
+        installs.doubt_changes(filter(None, read), call.location)
         _trees(installs, found, call)
-        unread = list(unnamed_findings(found))
-        installs.findings += unread
-        installs.torch_in_doubt |= bool(unread) and "--no-deps" not in flags
+        installs.findings += unnamed_findings(found)
+        installs.torch_in_doubt |= bool(found.unnamed or found.invalid) and "--no-deps" not in flags
     elif any(not is_known(word) for word, _ in call.names):
         message = "it is not known what this command uninstalls, so that is judged as present"
         installs.findings.append(unread_finding(message, call.location))
@@ -339,13 +363,17 @@ def _pip(installs: Installs, verb: str, call: Call, variables: Mapping[str, str]
     else:
         installs.ask_for(names)
         _settle_torch(installs, found, call)
-        _doubt_ranges(installs, found, call, variables)
-    upgrades = any(re.fullmatch(r"-[a-z]*[UI]\w*|--(upgrade|.*reinstall)", f) for f in flags)
+        _doubt_ranges(
+            installs, [pin_of(line.requirement, None) for line in found.requirements], call
+        )
+    upgrades = any(
+        re.fullmatch(r"-[a-z]*[UI]\w*|--(upgrade|.*reinstall|ignore-installed)", f) for f in flags
+    )
     is_eager = "eager" in call.values("--upgrade-strategy") or call.is_uv
     renews_all = upgrades and (
         is_eager or not flags & {"-U", "--upgrade"} or "--force-reinstall" in flags
     )
-    strategy = [*call.values("--index-strategy"), variables.get("UV_INDEX_STRATEGY")][0]
+    strategy = call.last("--index-strategy")
 
     def select(context: InstallContext) -> list[Pin]:
         pins = requested_pins(found, context)
@@ -390,15 +418,22 @@ def _settle_torch(installs: Installs, found: RequirementsFile, call: Call) -> No
             installs.findings.append(unread_finding(message, call.location))
 
 
-def _doubt_ranges(
-    installs: Installs, found: RequirementsFile, call: Call, variables: Mapping[str, str]
-) -> None:
+def _report_pip_options(installs: Installs, call: Call, found: RequirementsFile) -> None:
+    """A command that only resolves may be for another machine. A project has its own reader."""
+    if re.search("compile|download", call.action):
+        return
+    has_project = found.trees or any(name.endswith(".toml") for name in found.includes)
+    own = [each for each in call.options if not (has_project and each[0].endswith("-dependencies"))]
+    report_options(replace(call, options=own), installs)
+    if "pip" in call.action and call.has("--group") and not has_project:
+        installs.not_followed(f"--group {call.last('--group')}", call.location)
+
+
+def _doubt_ranges(installs: Installs, pins: Sequence[Pin], call: Call) -> None:
     """Report the settings under which an installer picks otherwise than the judge does."""
-    pins = [pin_of(line.requirement, None) for line in found.requirements]
     known = dependents(installs.matrix)
     pins = [pin for pin in pins if is_tracked(pin.name, installs.matrix) or pin.name in known]
-    backend = [*call.values("--torch-backend"), variables.get("UV_TORCH_BACKEND")][0]
-    if pins and call.is_uv and backend == "auto":
+    if pins and "pip" in call.action and call.last("--torch-backend") == "auto":
         message = (
             "`--torch-backend auto` picks torch's build by the driver that it finds, and the CPU's "
             "where it finds none, as in most image builds; the default build is judged"
@@ -407,14 +442,15 @@ def _doubt_ranges(
         installs.findings.append(unread_finding(message, call.location, fix))
     if pins_torch(pins) or all(pin.version and pin.name not in known for pin in pins):
         return
-    for flag, name in _OTHER_CHOICES.items():
-        value = [
-            *call.values(flag),
-            variables.get(name) if name.startswith("UV_") == call.is_uv else "",
-        ]
-        if value[0] and value[0] != "highest":
-            message = f"`{flag} {redact(value[0])}` picks older releases than those that are judged"
-            installs.doubt(message, call.location)
+    for flag in sorted(call.flags):
+        if (
+            re.fullmatch(option_patterns(installs.matrix).older, flag[2:100])
+            and call.last(flag) != "highest"
+        ):
+            shown = f"{flag} {redact(call.last(flag))}"
+            installs.doubt(
+                f"`{shown}` picks older releases than those that are judged", call.location
+            )
 
 
 def _has_one_build(pin: Pin, installs: Installs) -> bool:
@@ -426,17 +462,11 @@ def _has_one_build(pin: Pin, installs: Installs) -> bool:
 def _requirements(
     installs: Installs, call: Call, variables: Mapping[str, str]
 ) -> RequirementsReader:
-    from_variables = [
-        (option, value, call.location)
-        for name, option in _OPTION_VARIABLES.items()
-        if name.startswith("UV_") == call.is_uv
-        for value in variables.get(name, "").split()
-    ]
     reader = RequirementsReader(variables, installs.files.open)
-    for name, value, location in (*from_variables, *call.options):
+    for name, value, location in call.options:
         is_list = name in ("-r", "--requirement", "--requirements")
         if name == "--torch-backend":
-            reader.option("--extra-index-url", f"/whl/{value}", location)
+            reader.option("--extra-index-url", f"/whl/{call.last(name)}", location)
         elif is_list and (exported := installs.exports.get(installs.files.path(value))):
             installs.include(exported)
             reader.found.includes.append(value)
@@ -448,13 +478,11 @@ def _requirements(
             reader.found.includes.append(value)
         elif is_list and value.endswith(".toml"):
             if parsed := _read(installs, value, location):
-                extras = chosen_extras(call, parsed, installs.files.content(value), {}, True)
+                extras = chosen_extras(call, parsed, installs.files.content(value), True)
                 _add(installs, parsed, extras, reader.found)
                 reader.found.includes.append(value)
         elif name in ("-f", "--find-links") and installs.files.path(value) in installs.wheels:
             _include_built(installs, installs.wheels[installs.files.path(value)])
-        elif name in ("--override", "--overrides"):
-            installs.not_followed(f"{name} {value}", location)
         else:
             reader.option(name, value, location)
     for word, location in call.names:
@@ -509,7 +537,9 @@ def _tree(installs: Installs, tree: TreeLine, found: RequirementsFile, call: Cal
             _add_checkout(installs, checkout, location, call, extras)
         return bool(checkout)
     if not call.has("--no-deps"):
-        _add(installs, parsed, extras | chosen_extras(call, parsed, None, {}, True), found)
+        installs.doubt_changes((f"{path}/{name}" for name in PROJECT_FILES), location)
+        installs.needs_python(parsed.requires_python, "the project", location)
+        _add(installs, parsed, extras | chosen_extras(call, parsed, None, True), found)
     if is_tracked(parsed.name, installs.matrix):
         own = Pin(parsed.name, None, variant=UNSTATED, location=location)
         installs.steps.append(InstallStep(fixed_pins([own])))
@@ -601,6 +631,7 @@ def conda(installs: Installs, arguments: list[Argument]) -> bool:
 
 def _read(installs: Installs, name: str, location: Location) -> ParsedInput | None:
     if opened := installs.files.open(name):
+        installs.doubt_changes([name], location)
         return installs.read_file(*opened, installs.matrix)
     message = f"{redact(posixpath.basename(name))} is not in the build context, so it is not judged"
     installs.doubt(message, location)
@@ -613,13 +644,13 @@ def _add(
     extras: frozenset[str],
     command: RequirementsFile | None = None,
     left_out: Sequence[str] = (),
-) -> None:
-    """Install a lock or a project, with the indexes and constraints of a pip command."""
+) -> list[Pin]:
+    """Install a lock or a project, with a command's indexes and constraints; return its pins."""
     installs.python = installs.python or parsed.target.python
     installs.findings += parsed.findings
     installs.overrides += parsed.overrides
     if not (select := parsed.select):
-        return
+        return []
     skipped = set(map(canonicalize_name, left_out))
 
     def selected(context: InstallContext) -> list[Pin]:
@@ -635,6 +666,7 @@ def _add(
     installs.ask_for({pin.name for pin in usual})
     installs.torch_in_doubt &= not pins_torch(usual)
     installs.add_step(InstallStep(selected))
+    return usual
 
 
 def _folders(call: Call, variables: Mapping[str, str]) -> list[str]:

@@ -72,12 +72,14 @@ class Installs(Struct):
     edits: tuple[str, ...] = ()  # the commands that may patch installed Python files
     torch_in_doubt: bool = False
     python: str | None = None  # the one that was named last
+    python_in_doubt: bool = False  # a command names one by a variable that is not known
+    python_needs: tuple[tuple[SpecifierSet, str, Location], ...] = ()  # with what needs each
     filled: tuple[int, str | None] = (0, None)  # the last step with GPU packages, and its Python
     image_python: str | None = None
     pip_python: str | None = None  # the one that get-pip.py gave the plain `pip`
     uv_pythons: dict[str, SpecifierSet] = {}  # an environment -> those that uv may choose for it
     overrides: tuple[str, ...] = ()
-    settings: dict[str, str] = {}  # pip's, as their variables
+    settings: dict[str, str] = {}  # those of `pip config set`
     folders: tuple[str, ...] = ()  # those of the image that may hold an environment
     synced: tuple[str, ...] = ()  # the locks and projects that were installed
     venvs: dict[int, str] = {}  # a step's index -> the environment that its command names
@@ -118,6 +120,7 @@ class Installs(Struct):
         self.torch_in_doubt |= other.torch_in_doubt
         self.synced = tuple(dict.fromkeys((*self.synced, *other.synced)))
         self.python = self.python or other.python
+        self.python_in_doubt |= other.python_in_doubt
         self.uv_pythons = other.uv_pythons | self.uv_pythons
         self.filled = self.filled if self.filled[1] else (0, other.filled[1])
 
@@ -281,6 +284,17 @@ class Installs(Struct):
     def doubt(self, message: str, location: Location) -> None:
         self.findings.append(unread_finding(message, location))
         self.torch_in_doubt = True
+
+    def doubt_changes(self, names: Iterable[str], location: Location) -> None:
+        """Call it for the files that an installer reads."""
+        for name in filter(self.files.exists, names):
+            if command := self.files.changed_by(name):
+                message = f"`{redact(command)}` may change {redact(posixpath.basename(name))}"
+                self.doubt(f"{message}, which is judged as it was", location)
+                return
+
+    def needs_python(self, wanted: SpecifierSet | None, what: str, location: Location) -> None:
+        self.python_needs += ((wanted, what, location),) if wanted else ()
 
     def add_step(self, step: InstallStep) -> None:
         """Its pins remember how the running command would compile them."""

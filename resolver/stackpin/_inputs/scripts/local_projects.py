@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -86,7 +86,6 @@ def chosen_extras(
     call: Call,
     parsed: ParsedInput,
     project: Written | None,
-    variables: Mapping[str, str],
     only_named: bool,
 ) -> frozenset[str]:
     """Return the extras and groups that a command installs, with its tool's default groups."""
@@ -107,7 +106,7 @@ def chosen_extras(
         chosen |= groups if usual == "all" else _names(listed)
     elif call.action.startswith("poetry") and not only_named:
         chosen |= groups - _names(name for name in poetry if setting(poetry, name, "optional"))
-    no_dev = ["dev"] * bool(call.has("--no-dev") or variables.get("UV_NO_DEV"))
+    no_dev = ["dev"] * call.has("--no-dev")
     return chosen - _names([*call.values("--no-extra", "--no-group", "--without"), *no_dev])
 
 

@@ -14,7 +14,12 @@ from stackpin._inputs.scripts.file_commands import text_file
 from stackpin._inputs.scripts.image_files import BuildFiles, Written
 from stackpin._matrix.builds import measured_packages
 from stackpin._matrix.dependents import dependents
-from stackpin._matrix.installers import is_cuda_library, is_unfollowed, sets_up_a_tool
+from stackpin._matrix.installers import (
+    installs_no_package,
+    is_cuda_library,
+    is_unfollowed,
+    sets_up_a_tool,
+)
 from stackpin._matrix.names import package_names
 from stackpin._matrix.packages import is_tracked
 from stackpin._matrix.store import Matrix
@@ -26,6 +31,7 @@ _HANDLES_TEXT = ("echo", "printf", "git", "grep", "sed")
 _ANY_PACKAGE = re.compile(
     r"(?:poetry|pdm|pipenv) (?:update|upgrade)\b|uv lock .*(?:-U|--upgrade)\b|pixi (?:run|shell)"
     r"|(?:conda|(?:micro)?mamba) (?:update|upgrade) .*--all\b|uv run .*--with-requirements"
+    r"|(?:poetry source add|pdm config) .*/(?:cu1|cpu)"
 )
 _RUNS_ITS_ARGUMENT = re.compile(r"uvx |uv tool run |\$\S*+ (?!.*\.py\b)")
 _ONLY_A_VARIABLE = re.compile(r"(?:eval )?\$\{?\w{0,50}(?i:install|pip|deps|setup)\w*+\}?")
@@ -82,6 +88,14 @@ def may_change_packages(
         r"\binstall\w*(?:packages|requirements|dep)", text
     )
     return bool(calls_installer) or runs_pip(text) or bool(script and runs_pip(script.text))
+
+
+def other_install(words: Sequence[str], location: Location, matrix: Matrix) -> Iterator[Finding]:
+    """A program that is told to install, and is not known to install only other things."""
+    start = words[2:] if words[1:2] == ["-m"] else words
+    is_told = any(re.fullmatch(r"(?:--)?install(?:[-_][\w-]*)?", word) for word in start[1:3])
+    if is_told and not installs_no_package(matrix, posixpath.basename(start[0])):
+        yield unread_note(unknown_install(redact(" ".join(words))), location)
 
 
 def edit_findings(

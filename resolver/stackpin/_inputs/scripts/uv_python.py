@@ -1,9 +1,10 @@
-"""Tell which Python uv gives a project's environment."""
+"""Tell which Python uv gives a project's environment, and whether a project allows the build's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from packaging.specifiers import SpecifierSet
 
+from stackpin._core.finding import Finding
 from stackpin._core.requirements import allows_minor
 from stackpin._inputs.parsed import ParsedInput, unread_finding, unread_note
 from stackpin._inputs.scripts.environments import of_project, pinned_python, python_among
@@ -44,6 +45,15 @@ def settle_uv_python(
         if told in (None, *allowed) and not _may_download(call, variables):
             message = f"{needs}, not {present}, and uv may not download one, so it may refuse"
             installs.findings.append(unread_finding(message, call.location))
+
+
+def unmet_python(installs: Installs, python: str | None) -> Iterator[Finding]:
+    """With several environments, each may have another Python."""
+    for wanted, what, location in installs.python_needs if len(installs.pythons) < 2 else ():
+        if python and not allows_minor(wanted, python):
+            message = f"{what} needs Python {wanted}, but {python} is judged, as no other is seen"
+            yield unread_finding(message, location)
+            return
 
 
 def _may_download(call: Call, variables: Mapping[str, str]) -> bool:

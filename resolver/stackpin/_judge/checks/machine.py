@@ -405,7 +405,13 @@ def _check_cuda_libraries(context: Context) -> Iterator[Finding]:
     names = [name for runtime in context.table.runtimes.values() for name in runtime.packages]
     steps = "".join(stack.system_steps).lower()
     lacking: dict[str, list[str]] = {}
-    for soname, member in machine_libraries(context):
+    opened = [
+        (f"{library}.so.{member.cuda_major}", member)
+        for member in context.tracked
+        for library in context.table.package(member.name).opens
+        if member.cuda and context.target.gpus
+    ]
+    for soname, member in (*machine_libraries(context), *opened):
         word = soname.partition(".so.")[0].removeprefix("lib")
         if not image.lacks_library(soname) or "cuda" in steps or word in steps:
             continue
@@ -418,7 +424,8 @@ def _check_cuda_libraries(context: Context) -> Iterator[Finding]:
         if any(_is_asked(context, name) for name in (*names, "torch", "cuda-toolkit")):
             return
         # On a CUDA image, a package that also runs on the CPU is meant for the GPU.
-        if image.cuda or any(context.called(member, g) is Certainty.ALWAYS for g in context.gpus):
+        is_meant = image.cuda or (soname, member) in opened
+        if is_meant or any(context.called(member, g) is Certainty.ALWAYS for g in context.gpus):
             lacking.setdefault(member.name, []).append(soname)
     for name, sonames in lacking.items():
         member = context.member(stack.pins[name])

@@ -1,0 +1,149 @@
+"""Whatever may change the GPU stack is either followed or reported."""
+
+import json
+import re
+
+import pytest
+
+from stackpin._commands.check import check
+from stackpin._core.target import TargetSpec
+
+CU118 = "https://index.test/whl/cu118"
+START = "FROM python:3.11\nWORKDIR /app\nCOPY . .\nRUN pip install torch==2.4.0\n"
+CUDA = "FROM nvidia/cuda:12.8.1-runtime-ubuntu22.04\nRUN apt-get install -y git\n"
+PROJECT = '[project]\nname = "a"\ndependencies = ["torch==2.6.0"]\n'
+OLD_LOCK = """version = 1
+[[package]]
+name = "torch"
+version = "2.1.0"
+source = { registry = "https://index.test/simple" }
+"""
+SERVICE = "services:\n  a:\n    gpus: all\n    image: vllm/vllm-openai:v0.10.0\n"
+
+
+@pytest.fixture
+def said(matrix, write):
+    def run(text, name="Dockerfile"):
+        result = check([write(name, text)], TargetSpec.of(gpus=["h100"]), matrix)
+        stack = result.stacks[-1]
+        pins = [f"{p.name}{p.version or p.specifier}/{p.variant or ''}" for p in stack.packages]
+        found = [f"{f.severity}: {f.message}" for f in result.findings if f.id == "unread-input"]
+        return " ".join([*pins, *found, f"assumed {stack.assumed_python}"])
+
+    write("r.txt", "vllm==0.8.5\n")
+    write("s.sh", "pip install vllm==0.8.5\n")
+    write("pyproject.toml", PROJECT)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("RUN pip install --some-day torch", "unknown: `--some-day` is not followed"),
+        ("RUN pip install --no-binary vllm vllm", "`--no-binary vllm` is not followed"),
+        ("RUN pip install numpy --group gpu", "what `--group gpu` installs"),
+        ("RUN uv sync --no-sources", "`--no-sources` is not followed"),
+        ("ENV UV_OVERRIDE=r.txt\nRUN uv pip install vllm", "`--override r.txt` is not"),
+        (f"RUN pip install --extra-index {CU118} torch==2.6.0", "torch2.6.0/cu118"),
+        (f"ENV UV_INDEX={CU118}\nRUN uv sync", "torch2.6.0/cu118"),
+        ("RUN pip install --ignore-installed torch", "torch/"),
+        ("RUN echo constraint=r.txt > /etc/pip.conf && pip install vllm", "vllm0.8.5"),
+        ("RUN sed -i /vllm/d *.txt && pip install -r r.txt", "may change r.txt"),
+        ("RUN python fix.py r.txt && pip install -r r.txt", "may change r.txt"),
+        ("RUN cat s.sh | bash", "vllm0.8.5"),
+        ("RUN xargs pip install < r.txt", "vllm0.8.5"),
+        ('CMD ["conda", "run", "-n", "x", "bash", "s.sh"]', "vllm0.8.5"),
+        ('CMD ["uv", "run", "--with", "vllm", "a.py"]', "`uv run --with vllm` installs"),
+        ("RUN paddlex --install hpi-gpu", "note: what `paddlex --install hpi-gpu`"),
+        (f"RUN pip install -U torch --extra-index-url {CU118}", f"input names `{CU118}`"),
+        ("RUN pip install vllm --extra-index-url https://vllm.test/abc", "input names"),
+        ("RUN uv venv -p $V && uv pip install torch==2.6.0", "assumed 3.11"),
+        ("FROM python:3.12\nCOPY --from=0 /usr/local /usr/local", "needs Python ==3.11.*"),
+    ],
+)
+def test_a_build_step_is_followed_or_reported(said, lines, expected):
+    assert expected in said(START + lines)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "RUN pip install -qU --no-cache --timeout 9 --no-binary lxml lxml",
+        f"ENV PIP_INDEX={CU118} UV_VERSION=1\nRUN pip install torch==2.6.0",
+        "RUN cat r.txt && pip install -r r.txt && rm r.txt\nCOPY r.txt .\nRUN pip install -r r.txt",
+        "RUN pip install torch==2.6.0 --extra-index-url https://a.test/llama-cpp-python/whl/cpu",
+        "RUN npm install && python -m playwright install",
+    ],
+)
+def test_what_changes_nothing_is_not_reported(said, lines):
+    assert not re.search(":|/c", said(START + lines))
+
+
+def test_uv_sync_does_not_find_the_systems_torch(said, write):
+    write("pyproject.toml", PROJECT.replace("==2.6.0", ">=2"))
+    assert said(f"{START}RUN uv sync").startswith("torch>=2/")
+
+
+def test_a_lock_counts_only_while_it_is_there_and_fits(said, write):
+    write("uv.lock", OLD_LOCK)
+    assert "does not fit the project's torch==2.6.0" in said(f"{START}RUN uv sync")
+    assert "does not fit" not in said(f"{START}RUN uv sync --frozen")
+    assert "torch2.6.0" in said(f"{START}RUN rm uv.lock && uv sync")
+    write(".dockerignore", "*.lock\n")
+    assert "torch2.6.0" in said(f"{START}RUN uv sync")
+
+
+def test_a_command_with_no_packages_behind_it_is_reported(said):
+    assert "unknown: no package is seen" in said(f'{CUDA}CMD ["uv", "run", "a.py"]')
+    assert ":" not in said(f'{CUDA}CMD ["bash"]')
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("compose.yaml", f"{SERVICE}    post_start: [{{command: pip install x}}]", "hook"),
+        ("compose.yaml", f"{SERVICE}    volumes: [./v:/opt/venv]", "mounted at /opt/venv"),
+        ("compose.yaml", f"{SERVICE}    entrypoint: [bash, /run]", "/run is not there"),
+        ("requirements.txt", f"torch==2.6.0 --index-url {CU118}", "pip ignores --index-url"),
+        ("pyproject.toml", f'{PROJECT}[tool.uv.pip]\nindex-url = "{CU118}"', "no package is bound"),
+        ("pyproject.toml", f'{PROJECT}[tool.uv]\nresolution = "lowest"', "is not followed"),
+        ("environment.yml", "dependencies: [numpy, pip: torch]", "`pip:` is not understood"),
+    ],
+)
+def test_other_files_report_what_is_passed_over(said, name, text, expected):
+    assert expected in said(text, name)
+
+
+def test_extends_adds_to_the_arguments_of_a_build(said, write):
+    write("Dockerfile", "FROM python:3.11\nARG T=2.4.0\nRUN pip install torch==$T")
+    base = "b: {build: {context: ., args: [T=2.6.0]}}"
+    own = "a: {extends: b, gpus: all, build: {args: {U: 1}}}"
+    assert "torch2.6.0" in said(f"services:\n  {base}\n  {own}\n", "compose.yaml")
+
+
+def test_an_init_container_may_hand_over_packages(said):
+    server = {"image": "vllm/vllm-openai:v0.10.0", "resources": {"limits": {"nvidia.com/gpu": 1}}}
+    first = {"name": "i", "image": "python:3.12", "args": ["pip install --target /d vllm"]}
+    spec = {"initContainers": [first], "containers": [server]}
+    pod = json.dumps({"apiVersion": "v1", "kind": "Pod", "spec": spec})
+    assert "what the container i installs" in said(pod, "pod.json")
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        (f'os.environ["PIP_INDEX_URL"] = "{CU118}"', "torch2.6.0/cu118"),
+        ('run([sys.executable, "-m", "pip",\n  "install", "vllm"])', "is not known"),
+        ("%run other.ipynb", "is not known"),
+    ],
+)
+def test_a_notebooks_python_is_followed_or_reported(said, cell, expected):
+    cells = [{"cell_type": "code", "source": s} for s in (cell, "!pip install torch==2.6.0")]
+    assert expected in said(json.dumps({"nbformat": 4, "cells": cells}), "n.ipynb")
+
+
+@pytest.mark.parametrize(("extra", "warns"), [("", True), ("[and-cuda]", False)])
+def test_tensorflow_needs_cuda_from_its_extra_or_the_image(matrix, write, extra, warns):
+    path = write("Dockerfile", f"FROM python:3.11\nRUN pip install tensorflow{extra}==2.17.0")
+    found = check([path], TargetSpec.of(gpus=["h100"]), matrix).findings
+    assert any("needs libcublas.so.12" in each.message for each in found) == warns
