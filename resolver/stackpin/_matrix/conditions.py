@@ -1,6 +1,5 @@
 """The conditions that rules, uses and engine defaults state, and the ranges inside them."""
 
-import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, Literal, Self
@@ -15,6 +14,7 @@ from stackpin._core.model import OPTIONAL_KEYS, Model, NewKey, Part, Trait, pass
 from stackpin._core.stack import Pin
 from stackpin._core.target import Driver
 from stackpin._core.text import listing
+from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.store import AS_SHIPPED
 
 _NEWEST = 99999
@@ -40,11 +40,7 @@ class CodeCondition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     lacks: str | None = None  # none does
 
     def __post_init__(self) -> None:
-        for pattern in self.patterns:
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+        check_patterns(*self.patterns)
 
     @property
     def patterns(self) -> list[str]:

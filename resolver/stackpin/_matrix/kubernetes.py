@@ -1,10 +1,10 @@
 """The resource names and node labels by which a Kubernetes manifest states its hardware."""
 
-import re
 from typing import Literal
 
 from msgspec import Struct
 
+from stackpin._matrix.patterns import check_patterns
 from stackpin._matrix.store import Matrix, read
 
 Meaning = Literal[
@@ -19,11 +19,7 @@ class _Resources(Struct, forbid_unknown_fields=True):
     others: tuple[str, ...] = ()  # another vendor's accelerators
 
     def __post_init__(self) -> None:
-        for pattern in (*self.cards, *self.shares, *self.others):
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+        check_patterns(*self.cards, *self.shares, *self.others)
 
 
 class _Labels(Struct, forbid_unknown_fields=True):

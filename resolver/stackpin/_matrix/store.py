@@ -119,12 +119,16 @@ class Row(msgspec.Struct, gc=False):
 
     path: Path
     text: msgspec.Raw
+    is_shipped: bool
 
     def read(self, shape: type[T]) -> T:
+        token = AS_SHIPPED.set(self.is_shipped)
         try:
             return msgspec.json.decode(self.text, type=shape)
         except msgspec.MsgspecError as error:
             raise UnreadableFile(self.path, str(error)) from error
+        finally:
+            AS_SHIPPED.reset(token)
 
 
 def read_rows(path: Path, key: str, head: type[T]) -> list[tuple[T, Row]] | None:
@@ -137,8 +141,8 @@ def read_rows(path: Path, key: str, head: type[T]) -> list[tuple[T, Row]] | None
             return None
         file = msgspec.json.decode(text, type=_list_under(key))
         _check_format(file.format)
-        decoder = msgspec.json.Decoder(head)
-        return [(decoder.decode(each), Row(path, each)) for each in getattr(file, key)]
+        decode, is_shipped = msgspec.json.Decoder(head).decode, text is not raw
+        return [(decode(each), Row(path, each, is_shipped)) for each in getattr(file, key)]
 
 
 @cache
