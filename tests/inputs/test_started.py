@@ -142,3 +142,11 @@ def test_of_two_engines_the_one_that_is_started_serves(stacks):
     (found,) = stacks("run.sh", installs + "vllm serve m --dtype bfloat16\n")
     assert "bf16-vllm" in errors(found)
     assert "bf16-sglang" not in [each.id for each in found.findings]
+
+
+@pytest.mark.parametrize(
+    ("model", "warns"), [("Qwen/Qwen3-30B-A3B-FP8", True), ("Qwen/Qwen3-30B-A3B", False)]
+)
+def test_the_name_of_an_unread_model_suggests_its_features(stacks, model, warns):
+    (found,) = stacks("run.sh", f"vllm serve {model}", image=IMAGE)
+    assert any("only if fp8" in each.message for each in found.findings) is warns

@@ -47,6 +47,7 @@ from stackpin._matrix.engines import (
     ServingEngine,
     engine_of,
     engines,
+    features_in_name,
     features_of,
     known_features,
     rivals,
@@ -318,7 +319,7 @@ class Context:
             if not on.isdisjoint(condition.unless) or _features_off(condition, on | possible):
                 return _FAILS
             if off := _features_off(condition, on):
-                unsettled.append(f"{listing(off)} is in use")
+                unsettled.append(f"{listing(off)} {'are' if off[1:] else 'is'} in use")
         return Outcome(Certainty.MAYBE, tuple(unsettled)) if unsettled else _HOLDS
 
     def left_open(self, condition: Condition) -> tuple[str, ...] | None:
@@ -453,6 +454,11 @@ class Context:
         on = asked.union(*(switch.on for switch in switches))
         if is_tensor_parallel(self.stack.launch, engine):
             on |= {"tensor-parallel"}
+        if self.stack.launch.args:
+            given = self._with_model
+            on |= {name for flag, name in engine.commands.shows.items() if is_set(flag, given)}
+            for flag in () if plan else engine.options.get("model", ()):
+                possible |= features_in_name(given.get(flag, ""), self.matrix)
         # The launch may quantise the weights as they load. A checkpoint's own method says more.
         method = stated_method(self.stack.launch, engine)
         if (

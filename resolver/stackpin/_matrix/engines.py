@@ -25,6 +25,7 @@ class Feature(Struct, frozen=True, forbid_unknown_fields=True):
     description: str
     group: str | None = None  # an engine runs with one feature of a group
     packages: tuple[str, ...] = ()  # without an engine, a stack that lists one of these may use it
+    in_names: str | None = None  # a pattern for a word that suggests it in a model's name
 
 
 class Default(PackageCondition, frozen=True, kw_only=True):
@@ -77,6 +78,7 @@ class CommandForms(Struct, frozen=True, forbid_unknown_fields=True):
     pipeline: tuple[str, ...] = ()  # the number of pipeline stages
     spread: tuple[str, ...] = ()  # with these, the split does not say what one card holds
     config: tuple[str, ...] = ()  # a file of further flags
+    shows: dict[str, str] = {}  # a flag -> the feature that it turns on, with any value
     # A command that picks a server, and so a parser, by the kind of model.
     general: tuple[str, ...] = ()
     general_since: str = "0"
@@ -242,6 +244,12 @@ def serving_engine(stack: Stack, matrix: Matrix) -> ServingEngine | None:
 def features_of(packages: Collection[str], matrix: Matrix) -> frozenset[str]:
     known = features(matrix).items()
     return frozenset(name for name, each in known if any(p in packages for p in each.packages))
+
+
+def features_in_name(model: str, matrix: Matrix) -> frozenset[str]:
+    words = re.split(r"[-_/.:]", model.lower()[-200:])
+    patterns = ((name, each.in_names) for name, each in features(matrix).items() if each.in_names)
+    return frozenset(name for name, p in patterns if any(re.fullmatch(p, w) for w in words))
 
 
 def rivals(names: Iterable[str], matrix: Matrix) -> frozenset[str]:
