@@ -82,7 +82,7 @@ def _open_breaks(context: Context, member: Member) -> Iterator[tuple[str, Specif
         bounds = (r.specifier for requirer in context.requirers for r in requirer.on(name))
         is_open = broken and all(_ANY_LATER in each for each in (broken, *bounds))
         if is_open and _installs(context, name, broken):
-            stack = context.stack.with_pin(Pin(name, None, SpecifierSet(str(broken))))
+            stack = context.stack.with_pin(Pin(name, None, broken))
             finding = apply_rule(rule, Context(context.target, stack, context.matrix))
             if finding and finding.severity == "error":
                 yield name, broken, finding
