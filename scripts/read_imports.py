@@ -1,4 +1,4 @@
-"""Rewrite measured/source/imports/ and measured/names/, as imports.toml describes them.
+"""Rewrite measured/source/imports/, own/ and measured/names/, as imports.toml describes them.
 
 `matrix update` does that where there are new releases. Run this after changing imports.toml.
 """

@@ -16,7 +16,7 @@ UNKNOWN = {"unmeasured": "unknown"}
         ("python:3.8", "jax[cuda12]", UNKNOWN),
         ("python:3.9", "faiss-gpu", UNKNOWN),
         ("python:3.7", "xformers", UNKNOWN),
-        ("python:3.7", "bitsandbytes==0.41.1", UNKNOWN),
+        ("python:3.7", "bitsandbytes==0.41.1", UNKNOWN | {"undeclared-import": "warning"}),
         ("python:3.8", "'faiss-gpu>=1.14'", {"python": "error"}),
         ("python:3.8", "faiss-gpu==1.15.1", {"python": "error"}),
         ("pytorch/pytorch:1.12.1-cuda11.3-cudnn8-devel", "torchvision", {}),

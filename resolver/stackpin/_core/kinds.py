@@ -37,7 +37,12 @@ CUDA_LIBRARY = Kind(
     "A binary links a CUDA library, and the stack has only another major of it.",
 )
 GLIBC = Kind("glibc", "stack", "A wheel needs a newer glibc.")
-PYTHON = Kind("python", "stack", "A release has no wheel for the Python.", about_python=True)
+PYTHON = Kind(
+    "python",
+    "stack",
+    "A release has no wheel for the Python, or cannot be imported on it.",
+    about_python=True,
+)
 DECLARED_BOUND = Kind(
     "declared-bound", "stack", "A pin is outside the range that a measured release declares."
 )
@@ -62,10 +67,12 @@ ENGINE_GUARD = Kind("engine-guard", "stack", "The engine's own start-up check re
 UNDECLARED_IMPORT = Kind(
     "undeclared-import",
     "stack",
-    "The engine imports a package that it does not declare and that the input lacks.",
+    "A release imports a package that it does not declare and that the input lacks.",
 )
 MISSING_NAME = Kind(
-    "missing-name", "stack", "A package uses a name that this version of a dependency lacks."
+    "missing-name",
+    "stack",
+    "A package uses a name that this version of a dependency, or of itself, lacks.",
 )
 CHANGED_SIGNATURE = Kind(
     "changed-signature", "stack", "A package and its dependency disagree on a call's arguments."

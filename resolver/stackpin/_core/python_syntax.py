@@ -10,11 +10,11 @@ _DEFINITION = re.compile(
 )
 
 
-def parse(text: str) -> ast.Module | None:
-    """Return None for source that this Python cannot read."""
+def parse(text: str, minor: int | None = None) -> ast.Module | None:
+    """Return None for source that this Python, or the older 3.`minor`, cannot read."""
     with warnings.catch_warnings(action="ignore"):
         try:
-            return ast.parse(text)
+            return ast.parse(text, feature_version=minor and (3, minor))
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return None
 

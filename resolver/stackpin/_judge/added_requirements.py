@@ -13,6 +13,7 @@ from stackpin._core.stack import AddedRequirement, Stack
 from stackpin._core.target import Target
 from stackpin._judge.checks.engine import source_requirements
 from stackpin._judge.checks.machine import nvcc_requirements
+from stackpin._judge.checks.own_faults import own_requirements
 from stackpin._judge.checks.rules import target_outcome
 from stackpin._judge.context import Certainty, Context
 from stackpin._judge.launch import release_stack
@@ -50,6 +51,7 @@ def _added(matrix: Matrix, target: Target, name: str, version: Version) -> list[
         ),
         *_torch_bound(context, name),
         *source_requirements(target, name, version, matrix),
+        *own_requirements(target, name, version, matrix),
         *_for_model(context, name),
     ]
 

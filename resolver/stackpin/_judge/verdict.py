@@ -17,6 +17,7 @@ from stackpin._judge.checks import abi, bounds, coverage, driver, engine, gpu_co
 from stackpin._judge.checks.imports import check_imports
 from stackpin._judge.checks.libraries import with_libraries
 from stackpin._judge.checks.machine import check_machine
+from stackpin._judge.checks.own_faults import check_own_faults
 from stackpin._judge.checks.rules import check_rules
 from stackpin._judge.checks.shared_files import check_shared_files
 from stackpin._judge.checks.stated_launch import check_stated_launch
@@ -140,6 +141,7 @@ def _release_findings(
 def _run_checks(target: Target, stack: Stack, matrix: Matrix) -> list[Finding]:
     context = Context(target, stack, matrix)
     found = [finding for check in _CHECKS for finding in check(context)]
+    found += [*check_own_faults(context, found)]
     found = [coverage.soften_if_variant_unsure(finding, context) for finding in found]
     return by_severity(finding for finding in found if not _is_redundant(finding, found))
 

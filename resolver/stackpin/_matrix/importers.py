@@ -55,6 +55,7 @@ class ImportPlan(Struct, frozen=True, forbid_unknown_fields=True):
     dependencies: dict[str, Dependency] = {}  # by top-level module
     rules: dict[str, FormerRule] = {}  # by id
     engine_uses: dict[str, tuple[Use, ...]] = {}  # by package
+    holders: dict[str, tuple[str, ...]] = {}  # by top-level module
 
 
 def _load(matrix: Matrix) -> ImportPlan:
@@ -69,6 +70,7 @@ def _load(matrix: Matrix) -> ImportPlan:
         importers | {name: each for plan in plans for name, each in plan.importers.items()},
         {module: each for plan in plans for module, each in plan.dependencies.items()},
         {id: each for plan in plans for id, each in plan.rules.items()},
+        holders={module: each for plan in plans for module, each in plan.holders.items()},
     )
 
 

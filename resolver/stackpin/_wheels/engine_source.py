@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from stackpin._core import requirements
 from stackpin._core.errors import InputError
 from stackpin._core.python_syntax import parse
 from stackpin._index.client import Index
@@ -52,23 +53,27 @@ def update_source(
 
 
 def declared_names(package: str, lines: Iterable[str], extras: Iterable[str]) -> set[str]:
-    """The packages that a release requires on any platform, with `extras` and those they add."""
+    return set(map(requirements.name_of, declared_requirements(package, lines, extras)))
+
+
+def declared_requirements(
+    package: str, lines: Iterable[str], extras: Iterable[str]
+) -> Iterator[Requirement]:
+    """What a release requires on any platform, with `extras` and those they add."""
     wanted: dict[str, list[Requirement]] = {}
     for line in lines:
         try:
-            requirement = Requirement(line)
+            requirement = requirements.parse(line)
         except InvalidRequirement:
             continue
         for extra in re.findall(r'extra == "(.+?)"', str(requirement.marker)) or [""]:
             wanted.setdefault(canonicalize_name(extra), []).append(requirement)
-    names: set[str] = set()
     queue = ["", *extras]
     while queue:
         for requirement in wanted.pop(canonicalize_name(queue.pop()), []):
-            names.add(canonicalize_name(requirement.name))
+            yield requirement
             if canonicalize_name(requirement.name) == package:
                 queue += requirement.extras
-    return names
 
 
 def _read_release(matrix: Matrix, engine: Engine, tree: Tree) -> SourceFacts:

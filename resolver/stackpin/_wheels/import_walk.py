@@ -84,6 +84,9 @@ class Walk:
         }
         return any(is_patched(item, self.patches.get(package, set())) for package in involved)
 
+    def assumed(self, package: str) -> frozenset[str]:
+        return frozenset(self._assume.get(package, ()))
+
     def owner(self, module: str) -> str | None:
         holders = self.holders.get(module.partition(".")[0], ())
         return next((name for name in holders if module in self.packages[name].files), None)
@@ -113,7 +116,7 @@ class Walk:
         chain: tuple[str, ...],
         needs: list[Need],
     ) -> Iterator[_Step]:
-        own, assume = self.packages[chain[-1]], frozenset(self._assume.get(chain[-1], ()))
+        own, assume = self.packages[chain[-1]], self.assumed(chain[-1])
         for statement in statements:
             if not holds(statement.when, assume):
                 continue

@@ -24,6 +24,7 @@ class Sdist:
     """Its modules lie at the top or in src/."""
 
     def __init__(self, index: Index, file: File) -> None:
+        self.file = file
         cache = DiskCache(index.cache_dir, "sdist", dict[str, str])
         known = cache.get(file.sha256) if file.sha256 else None
         try:

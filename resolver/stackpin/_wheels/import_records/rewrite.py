@@ -18,6 +18,7 @@ from stackpin._matrix.name_history import name_history
 from stackpin._matrix.store import Matrix
 from stackpin._wheels.import_records.importers import Imports, read_importer
 from stackpin._wheels.import_records.names import write_names
+from stackpin._wheels.import_records.own_records import write_own_faults
 from stackpin._wheels.import_records.releases import listing, read_releases
 from stackpin._wheels.import_records.version_ranges import Lacking, Lacks, missing_ranges
 from stackpin._wheels.measure import Report
@@ -141,6 +142,7 @@ def rewrite(
         path = updated_path(name) if matrix.roots[1:] else missing_names_path(name)
         write_records(matrix.roots[-1] / path, fields, missing=records[name])
         matrix.damaged.discard(matrix.roots[-1] / path)
+        write_own_faults(store, matrix, name, report)
     for top in tops:
         wanted = {item for item in every if item.top == top}
         if plan.importers.keys() - names and (history := name_history(matrix, top)):

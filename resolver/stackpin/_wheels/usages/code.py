@@ -24,6 +24,7 @@ _TRANSPARENT = re.compile(
     r"|\w*docstring\w*|profiling_decorator|deprecated"
 )
 _RECORDS = ("dataclasses:dataclass", "dataclasses.dataclass", "msgspec:Struct", "msgspec.Struct")
+_TYPES = {"None", "bool", "bytes", "dict", "float", "int", "list", "str"}
 # After an early exit on such a test, the rest is written for some releases only.
 _PROBES = re.compile(r"(?i:version|available|greater|_gte?_|_lt_|signature)|attr\(|[A-Z_]{4}")
 
@@ -107,6 +108,15 @@ def read_loading(text: str) -> tuple[Step, ...]:
         annotations = imported.get("annotations") != "__future__:annotations"
         steps = _Scope(imported, annotations).steps(body)
         return tuple(step for step in steps if step.reference[0] not in ":.")
+    return ()
+
+
+def read_operators(text: str) -> tuple[Step, ...]:
+    """Like `read_loading`, with `name[]` for each subscript and `builtins:|` for each union."""
+    with suppress(RecursionError):
+        body, nodes, counts = _top_level(text)
+        names = dict.fromkeys(counts, "") | _imported(nodes, counts)
+        return _Operators(names, names.get("annotations") != "__future__:annotations").steps(body)
     return ()
 
 
@@ -298,7 +308,7 @@ class _Scope:
             case ast.ClassDef():
                 values = [*node.decorator_list, *node.bases]
                 own = dict.fromkeys(_scope_of(node.body)[1], "")
-                inner = _Scope({**self._names, **own}, self._annotations)
+                inner = type(self)({**self._names, **own}, self._annotations)
                 yield from inner._block(node.body, when)
             case ast.Import(names) if self._in_function:
                 yield from (Step(f"{each.name}:", None, when, is_import=True) for each in names)
@@ -334,6 +344,16 @@ class _Scope:
                 parts = ast.iter_child_nodes(node)
         for part in parts:
             yield from self._expression(part, when)
+
+
+class _Operators(_Scope):
+    def _expression(self, node: ast.AST, when: tuple[str, ...]) -> Iterator[Step]:
+        match node:
+            case ast.Subscript(value) if reference := self.reference(value):
+                yield Step(f"{reference}[]", None, when)
+            case ast.BinOp(left, ast.BitOr(), right) if {*map(ast.unparse, (left, right))} & _TYPES:
+                yield Step("builtins:|", None, when)
+        yield from super()._expression(node, when)
 
 
 def joined(reference: str, parts: Iterable[str]) -> str:
