@@ -11,6 +11,7 @@ from stackpin._core.target import TargetSpec
 CU118 = "https://index.test/whl/cu118"
 START = "FROM python:3.11\nWORKDIR /app\nCOPY . .\nRUN pip install torch==2.4.0\n"
 CUDA = "FROM nvidia/cuda:12.8.1-runtime-ubuntu22.04\nRUN apt-get install -y git\n"
+IMAGE = "FROM pytorch/pytorch:2.4.0-cuda12.1-cudnn9-runtime\n"
 PROJECT = '[project]\nname = "a"\ndependencies = ["torch==2.6.0"]\n'
 OLD_LOCK = """version = 1
 [[package]]
@@ -36,6 +37,16 @@ def said(matrix, write):
     return run
 
 
+@pytest.fixture
+def read_stacks(matrix, write):
+    def run(text):
+        write("pyproject.toml", PROJECT)
+        result = check([write("Dockerfile", text)], TargetSpec.of(gpus=["h100"]), matrix)
+        return [[str(pin.version) for pin in stack.packages] for stack in result.stacks]
+
+    return run
+
+
 @pytest.mark.parametrize(
     ("lines", "expected"),
     [
@@ -54,6 +65,18 @@ def said(matrix, write):
         ("RUN xargs pip install < r.txt", "vllm0.8.5"),
         ('CMD ["conda", "run", "-n", "x", "bash", "s.sh"]', "vllm0.8.5"),
         ('CMD ["uv", "run", "--with", "vllm", "a.py"]', "`uv run --with vllm` installs"),
+        ("RUN apt-get install -y tensorrt", "note: the system's package tensorrt"),
+        (
+            "RUN uv sync && uv pip install -U torch\nCMD uv run a.py",
+            "may undo the install of torch",
+        ),
+        ("RUN uv sync && uv pip install vllm && uv sync", "may undo the install of vllm"),
+        ("RUN poetry install", "Poetry's environment and pip's"),
+        ("RUN virtualenv /v && /v/bin/pip install torch", "torch/"),
+        ("RUN conda create -n a && conda run -n a pip install torch", "torch/"),
+        ("RUN pip freeze | xargs pip uninstall -y", "what this command uninstalls"),
+        (f"{IMAGE}RUN python3.10 -m pip install lxml", "of Python 3.10 does not see the image's"),
+        (f"{IMAGE}RUN ln -s python3.10 /usr/bin/python && pip install lxml", "lxml/ assumed 3.10"),
         ("RUN paddlex --install hpi-gpu", "note: what `paddlex --install hpi-gpu`"),
         (f"RUN pip install -U torch --extra-index-url {CU118}", f"input names `{CU118}`"),
         ("RUN pip install vllm --extra-index-url https://vllm.test/abc", "input names"),
@@ -82,6 +105,20 @@ def test_what_changes_nothing_is_not_reported(said, lines):
 def test_uv_sync_does_not_find_the_systems_torch(said, write):
     write("pyproject.toml", PROJECT.replace("==2.6.0", ">=2"))
     assert said(f"{START}RUN uv sync").startswith("torch>=2/")
+
+
+def test_pip_cannot_reach_the_environment_that_uv_made(read_stacks):
+    found = read_stacks("FROM python:3.11\nCOPY . .\nRUN uv sync && pip install torch==2.4.0")
+    assert found == [["2.6.0"], ["2.4.0"]]
+
+
+@pytest.mark.parametrize(("copied", "torches"), [("a", ["2.4.0"]), ("ab", ["2.4.0", "2.6.0"])])
+def test_only_the_copied_environments_are_taken(read_stacks, copied, torches):
+    text = "FROM python:3.11\n"
+    for name, version in (("a", "2.4.0"), ("b", "2.6.0")):
+        text += f"RUN python -m venv /{name} && /{name}/bin/pip install torch=={version}\n"
+    text += "FROM python:3.11\n" + "".join(f"COPY --from=0 /{n} /{n}\n" for n in copied)
+    assert read_stacks(text) == [[each] for each in torches]
 
 
 def test_a_lock_counts_only_while_it_is_there_and_fits(said, write):

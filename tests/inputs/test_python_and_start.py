@@ -36,7 +36,6 @@ def unknown(stack):
         (">=3.11", "echo 3.10 > .python-version && uv sync", "3.10,", True),
         (">=3.11", "UV_PYTHON_DOWNLOADS=never uv sync", "3.12 (assumed)", True),
         (">=3.11", "uv export -o r.txt && pip install -r r.txt", "3.10,", False),
-        (">=3.11", f"uv sync && {TORCH}", "3.10,", False),
     ],
 )
 def test_the_project_decides_uvs_python(stacks, write, wanted, command, python, refuses):

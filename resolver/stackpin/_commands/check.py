@@ -328,7 +328,8 @@ def _is_unrelated_service(reading: ParsedInput, scope: InstallContext) -> bool:
     """Whether it is a Compose service, such as a database, that has nothing to do with GPUs."""
     if not reading.service_without_gpu or is_gpu_image(reading.image, scope.matrix):
         return False
-    return not (reading.select or reading.findings or names_an_engine(reading.image, scope.matrix))
+    is_unread = any(each.severity != "note" for each in reading.findings)
+    return not (reading.select or is_unread or names_an_engine(reading.image, scope.matrix))
 
 
 def _require_packages(planned: Sequence[_Planned], matrix: Matrix) -> None:

@@ -321,7 +321,7 @@ def read_conda_environment(document: object, source: Source, matrix: Matrix) -> 
         for line in lines if isinstance(lines, list) else [item]:
             if isinstance(line, YamlScalar):
                 reader.line(line.strip(), Location(source.name, line.line))
-            elif isinstance(line, dict) and any(line.values()):
+            elif isinstance(line, dict) and any(line.values()) and (pins or channels):
                 key = next(iter(line))
                 place = Location(source.name, getattr(key, "line", 1))
                 findings.append(unread_finding(f"`{redact(str(key))}:` is not understood", place))

@@ -34,6 +34,7 @@ class SystemPatterns(Struct, frozen=True, forbid_unknown_fields=True):
 
     installer: str = _NOTHING
     nvcc_package: str = _NOTHING
+    gpu_package: str = _NOTHING
     any_toolkit: str = _NOTHING
     toolkit_file: str = _NOTHING
     compiler: str = _NOTHING

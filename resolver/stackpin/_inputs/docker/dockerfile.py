@@ -32,6 +32,7 @@ from stackpin._inputs.scripts.environments import found_by
 from stackpin._inputs.scripts.file_commands import is_shell_script, text_file
 from stackpin._inputs.scripts.image_files import IN_PATH
 from stackpin._inputs.scripts.starts import launch_from, main_start, other_starts
+from stackpin._inputs.scripts.unfollowed import is_gpu_package
 from stackpin._inputs.scripts.uv_python import unmet_python
 from stackpin._inputs.text import Source
 from stackpin._matrix.engines import engine_of
@@ -49,6 +50,8 @@ _RUNS_ITS_ARGUMENTS = (
 )
 _START_SCRIPT = r"\S*/(?:[\w-]*entrypoint|start(?:up)?|run|launch|init|\S*\.bash)"
 _IDLES = r"(?:ba|z)?sh|(?:sleep|tail|nvidia-smi).*"
+_GIVES_POETRY_A_PLACE = r"(?i)virtualenvs.create|VIRTUAL_ENV\b|activate|poetry run pip|venv/bin"
+_NO_PACKAGE = "no package is seen to be installed, so what the command runs is not judged"
 _NO_IMAGE = r"^$|\$|^[:/]|:(?:$|[-.])"  # an ARG without a value has left a gap in its name
 
 
@@ -68,8 +71,14 @@ def _read(build: Build) -> ParsedInput:
     installs, environment = stage.script.installs, {**stage.env, **options.environment}
     image = None if re.search(_NO_IMAGE, stage.image or "") else stage.image
     base = describe_image(matrix, image)
-    own = _own_environment(whole, stage) if base and base.holds_only_torch else ""
     python = system_python(whole, installs, image, matrix) or installs.stack_python
+    # The image's own Python may come first on PATH, whatever a link in /usr/bin says.
+    is_linked = bool(installs.image_python and python and _is_only_linked(python, stage))
+    own = (
+        _own_environment(whole, stage, None if is_linked else python)
+        if base and base.holds_only_torch
+        else ""
+    )
     may_hide_torch = bool(base and base.version_of("torch") and installs.may_hide_image)
     uses_image = base and base.holds_packages and not installs.names_a_framework()
     open_pythons = None if python or uses_image else installs.open_pythons
@@ -80,6 +89,7 @@ def _read(build: Build) -> ParsedInput:
         *_build_findings(build, stage, environment),
         *_image_findings(build, stage, image, argv),
         *_environment_notes(stage, own, python),
+        *_beside_poetry(whole, stage),
         *unmet_python(installs, python or installs.image_python),
     )
     return ParsedInput(
@@ -107,12 +117,24 @@ def _read(build: Build) -> ParsedInput:
         edits=installs.edits,
         hides_image=bool(own),
         torch_in_doubt=installs.torch_in_doubt or may_hide_torch,
-        python_in_doubt=not installs.stack_python
-        and (installs.python_in_doubt or may_bring_python(whole, matrix)),
+        python_in_doubt=is_linked
+        or (
+            not installs.stack_python
+            and (installs.python_in_doubt or may_bring_python(whole, matrix))
+        ),
         findings=tuple(_naming_arguments(each, build.unset) for each in findings),
         presumes=_presumption(build),
         build_arguments=frozenset(build.names),
     )
+
+
+def _is_only_linked(python: str, stage: Stage) -> bool:
+    installs = stage.script.installs
+    naming = [each for each in installs.commands if python in each and not each.startswith("apt")]
+    is_link = (
+        re.match(r"(?:ln|update-alternatives) .*/usr/bin/python3? ", f"{each} ") for each in naming
+    )
+    return python != installs.image_python and bool(naming) and all(is_link)
 
 
 def _sources(build: Build) -> list[Source]:
@@ -175,12 +197,11 @@ def _follow(argv: Sequence[str], stage: Stage, options: BuildOptions) -> Sequenc
 
 def _report_bare_start(argv: Sequence[str], pythons: Sequence[str], stage: Stage) -> None:
     """`pythons` are the commands of the start that name a Python."""
-    message = "no package is seen to be installed, so what the command runs is not judged"
     idles = re.fullmatch(_IDLES, posixpath.basename(argv[0]) + "".join(argv[1:2]))
     if pythons or re.search(r"\buv run\b", " ".join(argv)):
-        stage.script.installs.findings.append(unread_finding(message, stage.start_location))
+        stage.script.installs.findings.append(unread_finding(_NO_PACKAGE, stage.start_location))
     elif stage.is_changed and not idles:
-        stage.script.installs.findings.append(unread_note(message, stage.start_location))
+        stage.script.installs.findings.append(unread_note(_NO_PACKAGE, stage.start_location))
 
 
 def _is_bare(stage: Stage) -> bool:
@@ -227,12 +248,14 @@ def _build_findings(build: Build, stage: Stage, env: Mapping[str, str]) -> Itera
     """What the build does that is not judged."""
     installs = stage.script.installs
     installs.findings += _clones_on_path(env, stage, build.matrix)
-    yield from installs.reported(stage.image)
+    reported = installs.reported(stage.image)
+    yield from reported
     yield from build.other_stages(stage)
     yield from build.read_stages(stage)
     for source in _sources(build):
         compiled = source.search(_CUDA_BUILD)
-        if compiled and not (installs.compilations or installs.compiles_a_pin()):
+        is_said = any(each.message == _NO_PACKAGE for each in reported)
+        if compiled and not (is_said or installs.compilations or installs.compiles_a_pin()):
             message = "the program that this compiles for CUDA is not judged"
             yield unread_note(message, source.at(compiled.start()))
 
@@ -265,6 +288,16 @@ def _environment_notes(stage: Stage, own: str, python: str | None) -> Iterator[F
         yield unread_note(message, stage.location, "Use `python -m pip`.")
 
 
+def _beside_poetry(source: Source, stage: Stage) -> Iterator[Finding]:
+    installs = stage.script.installs
+    has_own = any(lock.endswith("poetry.lock") for lock in installs.synced)
+    if has_own and not source.search(_GIVES_POETRY_A_PLACE):
+        by_pip = [each.split() for each in installs.commands if re.match("pip3? install ", each)]
+        if any(is_gpu_package(word, installs.matrix) for words in by_pip for word in words):
+            message = "Poetry's environment and pip's are judged as one, but may be two"
+            yield unread_finding(message, stage.location, "Use `poetry run pip`.")
+
+
 def _clones_on_path(env: Mapping[str, str], stage: Stage, matrix: Matrix) -> Iterator[Finding]:
     for folder in filter(None, env.get("PYTHONPATH", "").split(":")):
         address, inside = stage.script.files.address(folder) or ("", "")
@@ -274,9 +307,13 @@ def _clones_on_path(env: Mapping[str, str], stage: Stage, matrix: Matrix) -> Ite
             yield unread_finding(message, stage.location)
 
 
-def _own_environment(source: Source, stage: Stage) -> str:
+def _own_environment(source: Source, stage: Stage, python: str | None) -> str:
     """The virtual environment that `python` runs in, if it is cut off from the image's packages."""
     installs = stage.script.installs
     folder = found_by(["python"], stage.env, installs.made, installs.files)
-    is_apart = folder in installs.made and not installs.shares_packages
+    if not (folder or installs.venvs) and installs.steps and installs.image_python:
+        return f"of Python {python}" if python not in (None, installs.image_python) else ""
+    is_apart = (
+        folder in (*installs.made, *filter(None, installs.pythons)) and not installs.shares_packages
+    )
     return folder if is_apart and not source.search(_LINKS_PACKAGES) else ""

@@ -369,7 +369,7 @@ class Build:
         usual = any(map(_ENVIRONMENT_PATH.search, sources))
         built = other.script.installs if other and other.script is not script else None
         if built and (usual or any(map(built.holds_environment, sources))):
-            script.installs.include(built)
+            script.installs.include(built, sources)
             if built.names_a_framework() and (python := built.stack_python or built.image_python):
                 what = f"what the stage {redact(origin)} installs"
                 script.installs.needs_python(SpecifierSet(f"=={python}.*"), what, location)

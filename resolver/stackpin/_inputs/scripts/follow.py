@@ -23,6 +23,7 @@ from stackpin._inputs.parsed import ContainerRun
 from stackpin._inputs.scripts import gpu_programs
 from stackpin._inputs.scripts.conditions import matches, test_holds
 from stackpin._inputs.scripts.environments import (
+    SYSTEM,
     activated,
     chosen_python,
     found_by,
@@ -481,6 +482,8 @@ class Script(Struct):
             venv = named_by(arguments, self.files) or named_by(rest, self.files) or active
             variables = self.variables | assigned
             venv = venv or found_by(words, variables, self.installs.folders, self.files)
+            if not venv and words[0] in ("pip", "pip3") and self.installs.is_systems_pip(steps):
+                venv = SYSTEM
             self.installs.place_in(venv, steps)
         if (venv_now := activated(words, self.files)) is not None:
             self.activate(venv_now)

@@ -11,6 +11,7 @@ from stackpin._core.finding import Location
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*\+?)=(.*)", re.DOTALL)
 PYTHON_TOOL = re.compile(
     r"python(?:[0-9.]*|\.sh|\$.*)|pip[0-9.]*|pip-(?:sync|compile)|pipx|uv|poetry|pdm|pipenv|\$.*"
+    r"|virtualenv"
 )
 CONDA = ("conda", "mamba", "micromamba")
 
@@ -145,6 +146,7 @@ def parse_call(arguments: list[Argument]) -> Call:
     options, rest = _parse_options(arguments[1:])
     if program.startswith(("python", "$")):
         program = next((value for name, value, _ in options if name == "-m"), program)
+    program = "venv" if program == "virtualenv" else program
     if re.fullmatch("pip[0-9.]*", program):
         options, rest = _parse_options([(_as_pip_spells(w), at) for w, at in arguments[1:]])
     if program == "build":  # these of its flags take no value

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from itertools import pairwise
 
 from msgspec.structs import replace
@@ -46,7 +46,6 @@ from stackpin._inputs.requirements import (
 )
 from stackpin._inputs.scripts.compilations import BuildSettings, compilation_of, program_compilation
 from stackpin._inputs.scripts.environments import (
-    SYSTEM,
     is_shared,
     named_by,
     named_in,
@@ -130,9 +129,10 @@ def python_tool(
     if makes_environment:
         installs.pythons[installs.folders[-1]] = installs.python
     if makes_environment or call.action == "uv sync":
-        is_first = not (installs.made or installs.shares_packages or installs.venvs)
-        if is_first and installs.names_a_framework() and not is_shared(installs.folders[-1]):
-            installs.place_in(SYSTEM, 0)  # what came before cannot be in it
+        if not is_shared(installs.folders[-1]):
+            installs.new_environment()
+        if call.is_uv and not call.has("--seed") and installs.folders[-1] not in installs.made:
+            installs.without_pip |= {installs.folders[-1]}
         installs.made |= {installs.folders[-1]}
     if pip:
         _pip(installs, pip[1], call, variables)
@@ -237,6 +237,7 @@ def uv_run(installs: Installs, arguments: list[Argument], variables: Mapping[str
     call = parse_call(arguments)
     end = next((i for i, each in enumerate(arguments) if [each] == call.names[:1]), None)
     call = replace(parse_call(arguments[:end]), action="uv sync")
+    call = replace(call, options=[*call.options, ("--inexact", "", call.location)])
     installs.building = _build_settings(installs, arguments[:end], variables)
     script = text_file(arguments[end][0], installs.files) if end else None
     if end and script and re.search(r"(?m)^# /// script", script.text):
@@ -257,6 +258,16 @@ def uv_run(installs: Installs, arguments: list[Argument], variables: Mapping[str
     )
     if (chooses or is_new) and (installs.files.exists(lock) or installs.files.exists(project)):
         _sync(installs, call, variables)
+    elif lock in installs.synced:
+        _doubt_undone(installs, installs.past_lock & installs.locked, "run", call)
+
+
+def _doubt_undone(installs: Installs, names: Set[str], verb: str, call: Call) -> None:
+    if names:
+        message = (
+            f"`uv {verb}` returns to the lock, and may undo the install of {listing(sorted(names))}"
+        )
+        installs.doubt(message, call.location)
 
 
 def _sync(
@@ -301,6 +312,11 @@ def _sync(
             command = _requirements(installs, replace(call, options=indexes, names=[]), {}).found
         left_out = call.values("--no-install-package", "--no-emit-package")
         pins = _add(installs, parsed, extras, command, left_out)
+        if call.is_uv and not export:
+            installs.locked = frozenset(pin.name for pin in pins)
+            if not call.has("--inexact") and installs.synced.count(lock) > 1:
+                _doubt_undone(installs, installs.past_lock - installs.locked, "sync", call)
+            installs.past_lock = frozenset()
         if name != lock:
             _doubt_ranges(installs, pins, call)
         elif call.is_uv and not call.has("--frozen") and installs.files.exists(project):
@@ -348,7 +364,7 @@ def _pip(installs: Installs, verb: str, call: Call, variables: Mapping[str, str]
         _trees(installs, found, call)
         installs.findings += unnamed_findings(found)
         installs.torch_in_doubt |= bool(found.unnamed or found.invalid) and "--no-deps" not in flags
-    elif any(not is_known(word) for word, _ in call.names):
+    elif any(not is_known(word) for word, _ in call.names) or not (call.names or found.includes):
         message = "it is not known what this command uninstalls, so that is judged as present"
         installs.findings.append(unread_finding(message, call.location))
     if not found.requirements:
@@ -362,6 +378,8 @@ def _pip(installs: Installs, verb: str, call: Call, variables: Mapping[str, str]
         installs.uninstall(names, call.location)
     else:
         installs.ask_for(names)
+        if call.action == "uv pip install" and not call.has("--system"):
+            installs.past_lock |= {name for name in names if is_gpu_package(name, installs.matrix)}
         _settle_torch(installs, found, call)
         _doubt_ranges(
             installs, [pin_of(line.requirement, None) for line in found.requirements], call
@@ -599,6 +617,8 @@ def conda(installs: Installs, arguments: list[Argument]) -> bool:
     installs.shares_packages |= call.has("--clone")
     if verb not in ("install", "create", "env"):
         return False
+    if verb == "create":
+        installs.new_environment()
     names, lists = call.names * (verb != "env"), call.values("-f", "--file")
     if verb == "env" and call.names and call.names[0][0] in ("create", "update"):
         lists = lists or ["environment.yml"]

@@ -68,6 +68,9 @@ class Installs(Struct):
     has_hashes: bool = False  # then an installer insists on a list of every dependency
     shares_packages: bool = False  # some environment was made to see the image's
     made: frozenset[str] = frozenset()  # the folders of the virtual environments
+    without_pip: frozenset[str] = frozenset()  # those of them that uv made
+    locked: frozenset[str] = frozenset()  # the packages of the last `uv sync`
+    past_lock: frozenset[str] = frozenset()  # the GPU packages that `uv pip` has added since
     commands: tuple[str, ...] = ()  # those that name a Python or pip, with their variables set
     edits: tuple[str, ...] = ()  # the commands that may patch installed Python files
     torch_in_doubt: bool = False
@@ -100,10 +103,19 @@ class Installs(Struct):
             wheels={**self.wheels},
         )
 
-    def include(self, other: "Installs") -> None:
-        """Take over the environment that another stage installed."""
-        known = set(map(id, self.steps))
-        self.steps += [step for step in other.steps if id(step) not in known]
+    def include(self, other: "Installs", folders: Sequence[str] = ()) -> None:
+        """Take over what another stage installed: of several environments, those in `folders`."""
+        known, apart = set(map(id, self.steps)), other.separate_venvs() if folders else ()
+        copied = [venv for venv in apart if any(_is_of(venv, each) for each in folders)]
+        is_clear = all(any(_is_of(venv, each) for venv in copied) for each in folders)
+        for index, step in enumerate(other.steps):
+            venv = other.venvs.get(index, "")
+            if id(step) not in known and not (is_clear and venv in apart and venv not in copied):
+                self.venvs |= {len(self.steps): venv} if venv in apart else {}
+                self.steps.append(step)
+        self.pythons = {
+            v: python for v, python in other.pythons.items() if v in apart
+        } | self.pythons
         self.findings = list(dict.fromkeys([*self.findings, *other.findings]))
         self.checkouts = tuple(dict.fromkeys((*self.checkouts, *other.checkouts)))
         self.overrides = tuple(dict.fromkeys((*self.overrides, *other.overrides)))
@@ -163,6 +175,18 @@ class Installs(Struct):
             python = self.pythons.setdefault(venv, self.python)
             if python and self.filled[0] > first_step:
                 self.filled = (self.filled[0], python)
+
+    def new_environment(self) -> None:
+        """What came before the first one cannot be in it."""
+        if not (self.made or self.shares_packages or self.venvs) and self.names_a_framework():
+            self.place_in(SYSTEM, 0)
+
+    def is_systems_pip(self, first_step: int) -> bool:
+        """Of a plain `pip` outside any environment. A shell's own files may activate one."""
+        if self.made and self.made <= self.without_pip and self.filled[0] > first_step:
+            return True
+        has_profile = any(re.search("bashrc|profile", path) for path in self.files.written)
+        return SYSTEM in self.venvs.values() and not has_profile
 
     def separate_venvs(self) -> tuple[str, ...]:
         """The environments that hold more than packaging tools, if there are several."""
@@ -326,6 +350,14 @@ class Installs(Struct):
         if self._has_framework(names):
             self.filled = (len(self.steps) + 1, self.python)
             self.stripped = {}  # it brings its libraries again
+
+
+def _is_of(venv: str, folder: str) -> bool:
+    """Whether the folder is the environment, or in it. conda's go by their names."""
+    folder = posixpath.join("/", folder).rstrip("/") + "/"
+    if venv.startswith("/"):
+        return folder.startswith(f"{venv}/")
+    return f"/envs/{venv}/" in folder
 
 
 def pins_torch(pins: Sequence[Pin]) -> bool:

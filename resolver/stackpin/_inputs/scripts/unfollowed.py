@@ -19,6 +19,7 @@ from stackpin._matrix.installers import (
     is_cuda_library,
     is_unfollowed,
     sets_up_a_tool,
+    system_patterns,
 )
 from stackpin._matrix.names import package_names
 from stackpin._matrix.packages import is_tracked
@@ -91,10 +92,15 @@ def may_change_packages(
 
 
 def other_install(words: Sequence[str], location: Location, matrix: Matrix) -> Iterator[Finding]:
-    """A program that is told to install, and is not known to install only other things."""
+    """A system's GPU package, or an install by a program that may bring Python packages."""
     start = words[2:] if words[1:2] == ["-m"] else words
     is_told = any(re.fullmatch(r"(?:--)?install(?:[-_][\w-]*)?", word) for word in start[1:3])
-    if is_told and not installs_no_package(matrix, posixpath.basename(start[0])):
+    is_system = re.match(system_patterns(matrix).installer, posixpath.basename(words[0]))
+    if is_system and {"install", "remove", "purge"} & set(words):
+        if names := [w for w in words[:500] if re.match(system_patterns(matrix).gpu_package, w)]:
+            message = f"the system's package {redact(names[0])} is not judged"
+            yield unread_note(message, location)
+    elif is_told and not installs_no_package(matrix, posixpath.basename(start[0])):
         yield unread_note(unknown_install(redact(" ".join(words))), location)
 
 
