@@ -485,3 +485,34 @@ def test_a_rule_holds_only_for_its_launches(matrix, rule, pins, flags, expected)
 def test_a_static_torch_needs_no_nvjitlink(matrix, torch, expected):
     judge = Judge(matrix, target(matrix, "a100", toolkit="12.0"))
     assert severity(judge, matrix, "torch-nvjitlink-121", stack(f"torch=={torch}")) == expected
+
+
+OFFLOAD = "vllm-offload-ignored", ["--cpu-offload-gb 10"]
+BIASES = "fp8-flag-vllm-biases", ["--quantization fp8"]
+ROPE = "vllm-rope-scaling-type", ['--rope-scaling {"type":"yarn"}']
+DRAFT = "vllm-v1-lora-speculation", [LORA, "--speculative-config {}", "VLLM_USE_V1=1"]
+PACKED = "vllm-latent-packed-weights", []
+
+
+@pytest.mark.parametrize(
+    ("case", "vllm", "fails", "runs"),
+    [
+        (OFFLOAD, "0.22.0", dense("qwen3"), dense("llama")),
+        (OFFLOAD, "0.23.0", dense("qwen3"), GPTQ),
+        (OFFLOAD, "0.25.0", GPTQ, dense("qwen3_5")),
+        (BIASES, "0.20.0", dense("qwen2"), FP8 | {"model_type": "qwen2"}),
+        (ROPE, "0.8.5", dense("qwen2"), dense("gemma3", vision_config={"hidden_size": 64})),
+        (DRAFT, "0.10.0", dense("llama"), dense("qwen2")),
+        (
+            PACKED,
+            "0.22.0",
+            quantized(compressed(num_bits=4), "deepseek_v3"),
+            quantized(compressed(num_bits=4, type="float"), "deepseek_v3"),
+        ),
+    ],
+)
+def test_a_model_that_takes_another_path_is_spared(matrix, case, vllm, fails, runs):
+    rule, flags = case
+    pins = stack(f"vllm=={vllm}", launch=Launch.of(flags))
+    assert severity(judge_for(matrix, "b200", fails), matrix, rule, pins)
+    assert not severity(judge_for(matrix, "b200", runs), matrix, rule, pins)
