@@ -235,7 +235,8 @@ def is_offered(matrix: Matrix, package: str, version: Version) -> bool:
 def serving_engine(stack: Stack, matrix: Matrix) -> ServingEngine | None:
     """The engine that a stack runs. Any other engine in it is only a library."""
     held = [engine for engine in engines(matrix).values() if engine.package in stack.pins]
-    started = (e for e in held if held[1:] and e.after_program(stack.launch.args) is not None)
+    servers = [engine for engine in held if "model" in engine.options]
+    started = (e for e in servers if servers[1:] and e.after_program(stack.launch.args) is not None)
     engine = next(started, held[0] if held else None)
     version = engine and stack.pins[engine.package].version
     return ServingEngine(engine, version) if engine and version else None
