@@ -52,6 +52,13 @@ def test_old_sglang_has_the_rope_types_of_its_vllm():
     assert release("sglang 0.1.16", vllm="0.4.2").knows_rope("llama3") is False
 
 
+def test_a_scheme_that_sglang_takes_from_vllm_is_not_called_unsupported():
+    packed = Quantization("compressed-tensors", "W4A16", 4)
+    assert release("sglang 0.4.9.post2").methods(packed) == ()
+    assert release("sglang 0.4.10").methods(packed) is None
+    assert release("sglang 0.5.4").methods(packed)
+
+
 def test_transformers_knows_a_model_type_before_its_rope_type_and_keys():
     old = release("transformers 4.41.2")
     assert old.knows_model_type("llama")
