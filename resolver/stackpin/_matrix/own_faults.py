@@ -1,9 +1,9 @@
 """Why a release cannot import itself, whatever the versions of its dependencies."""
 
 from msgspec import Struct
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from stackpin._matrix.conditions import specifier
 from stackpin._matrix.store import Matrix, UnreadableFile, read
 
 STDLIB = "stdlib.json"
@@ -19,8 +19,23 @@ class OwnFault(Struct, frozen=True, omit_defaults=True):
     bare: tuple[str, ...] = ()  # the extras with which nothing brings a holder; "" for no extra
     use: str | None = None  # only this part of the release fails
     importers: tuple[str, ...] = ()  # the releases
-    instead: str | None = None  # the nearest release without the fault
+    instead: str | None = None  # the nearest release that works on the Python at `edge`
     beside: str | None = None  # that `use` is for
+
+    @property
+    def edge(self) -> str:
+        """The Python that fails, next to one that works."""
+        return self._python(-self.pythons.startswith("<"))
+
+    @property
+    def working_python(self) -> str:
+        return self._python(-self.pythons.startswith(">"))
+
+    def _python(self, step: int) -> str:
+        return f"3.{int(self.pythons.rpartition('.')[2]) + step}"
+
+    def is_on(self, python: str | None) -> bool:
+        return not self.pythons or (python is not None and python in specifier(self.pythons))
 
 
 class _File(Struct):
@@ -49,7 +64,11 @@ def _load(matrix: Matrix, package: str) -> list[OwnFault]:
         faults = read(path, _File).faults
         try:
             for fault in faults if path.parents[3] != matrix.roots[0] else ():
-                SpecifierSet(fault.pythons), Version(fault.instead or "0")
+                (
+                    specifier(fault.pythons),
+                    Version(fault.instead or "0"),
+                    fault.pythons and fault.edge,
+                )
         except ValueError as error:
             raise UnreadableFile(path, str(error)) from error
         found += faults

@@ -17,7 +17,6 @@ from stackpin._core.text import listing
 from stackpin._judge.context import Context
 from stackpin._judge.identify import Member
 from stackpin._judge.shared import from_pins
-from stackpin._matrix.conditions import specifier
 from stackpin._matrix.engines import engine_of
 from stackpin._matrix.importers import import_plan
 from stackpin._matrix.missing_names import importers
@@ -46,7 +45,7 @@ def _faults(context: Context) -> list[tuple[Member, list[OwnFault]]]:
         (context.member(pins[name]), faults)
         for name in sorted(importers(matrix) & pins.keys())
         if (version := pins[name].version)
-        if (faults := [f for f in own_faults(matrix, name, version) if _is_on(f, python)])
+        if (faults := [f for f in own_faults(matrix, name, version) if f.is_on(python)])
     ]
 
 
@@ -55,17 +54,13 @@ def own_requirements(
 ) -> Iterator[AddedRequirement]:
     """The packages that a release starts with, and that nothing it requires would bring."""
     for fault in own_faults(matrix, name, version):
-        if fault.holders and not fault.use and _is_on(fault, target.python):
+        if fault.holders and not fault.use and fault.is_on(target.python):
             reason = f"{name} {version} {fault.what} without declaring it"
             evidence = (Evidence("measured", fault.file),)
             requirement = parse(fault.holders[0])
             yield AddedRequirement(
                 requirement, kinds.UNDECLARED_IMPORT, reason, True, evidence=evidence
             )
-
-
-def _is_on(fault: OwnFault, python: str | None) -> bool:
-    return not fault.pythons or (python is not None and python in specifier(fault.pythons))
 
 
 def _finding(context: Context, member: Member, faults: list[OwnFault]) -> Finding | None:
@@ -85,8 +80,7 @@ def _finding(context: Context, member: Member, faults: list[OwnFault]) -> Findin
     remedies: list[Remedy] = []
     if fault.pythons:
         message, kind = f"{message}, which Python {context.target.python} lacks", kinds.PYTHON
-        bound = Version(fault.pythons.lstrip("<>="))
-        remedies.append(UsePython(f"3.{bound.minor - fault.pythons.startswith('>')}"))
+        remedies.append(UsePython(fault.working_python))
     if packages := [each.holders[0] for each in faults if each.holders]:
         listed = _is_listing(context, fault)
         kind, sure = kinds.UNDECLARED_IMPORT, sure and listed
@@ -96,7 +90,7 @@ def _finding(context: Context, member: Member, faults: list[OwnFault]) -> Findin
         remedies.insert(0, ChangePins(tuple(PinChange(p, None, SpecifierSet()) for p in packages)))
     elif not fault.pythons:
         message += ", which its own files lack"
-    if fault.instead:
+    if fault.instead and (not fault.pythons or fault.edge == context.target.python):
         remedies.append(ChangePins((PinChange(pin.name, pin.version, Version(fault.instead)),)))
     evidence = [Evidence("measured", f"{each.file} in {pin.name} {pin.version}") for each in faults]
     severity: Severity = "error" if sure else "warning"

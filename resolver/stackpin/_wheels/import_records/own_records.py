@@ -10,7 +10,6 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stackpin._core.distribution import File, Metadata
-from stackpin._core.markers import PYTHONS
 from stackpin._core.requirements import name_of
 from stackpin._index.client import Index
 from stackpin._index.errors import UnreadableMetadata
@@ -147,14 +146,13 @@ def _record(
     releases: dict[Version, _Release],
 ) -> OwnFault:
     alike = (f for f in every if f.use in (None, fault.use) and not f.holders)
-    bad = {v for f in alike if f.pythons[:1] in ("", fault.pythons[:1]) for v in every[f]}
-    pythons = [*specifier(fault.pythons).filter(PYTHONS)]
+    python = fault.edge if fault.pythons else None
+    bad = {version for other in alike if other.is_on(python) for version in every[other]}
     good = [
         version
         for version, release in releases.items()
         if not (fault.holders or version in bad)
-        # One that refuses those Pythons is no way out.
-        if not fault.pythons or allowed_pythons(pythons, release.file.requires_python)
+        if not python or allowed_pythons([python], release.file.requires_python)
     ]
     instead = next((v for v in good if v > versions[-1]), good[-1] if good else None)
     return replace(fault, importers=tuple(map(str, versions)), instead=instead and str(instead))
