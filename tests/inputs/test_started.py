@@ -150,3 +150,28 @@ def test_of_two_engines_the_one_that_is_started_serves(stacks):
 def test_the_name_of_an_unread_model_suggests_its_features(stacks, model, warns):
     (found,) = stacks("run.sh", f"vllm serve {model}", image=IMAGE)
     assert any("only if fp8" in each.message for each in found.findings) is warns
+
+
+@pytest.mark.parametrize(
+    ("steps", "fails"),
+    [
+        ("RUN pip install ray && python3 -m venv /v && /v/bin/pip install torch==2.4.0", False),
+        ("RUN python3 -m venv /v\nENV PATH=/v/bin:$PATH\nRUN pip install torch==2.4.0", False),
+        ("RUN python3 -m venv /v && /v/bin/pip install six && pip install torch==2.4.0", True),
+        ("RUN python3 -m venv --system-site-packages /v && /v/bin/pip install torch==2.4.0", True),
+    ],
+)
+def test_a_new_environment_does_not_change_the_images_engine(stacks, steps, fails):
+    found = stacks("Dockerfile", f"FROM {IMAGE}\n{steps}\n")
+    assert any("torch-abi" in errors(each) for each in found) is fails
+
+
+def test_an_error_that_rests_on_an_assumed_torch_only_warns(stacks):
+    (found,) = stacks("requirements.txt", "bitsandbytes==0.44.1\naccelerate\n")
+    assert "bitsandbytes-triton-ops" in [each.id for each in found.findings]
+    assert not errors(found)
+
+
+def test_a_range_that_nothing_fits_is_named_as_the_cause(stacks):
+    (found,) = stacks("requirements.txt", "vllm>0.7.3\ntorch==2.5.1\ntransformers==4.49.0\n")
+    assert "no release of vllm>0.7.3 fits the other pins" in found.findings[0].message

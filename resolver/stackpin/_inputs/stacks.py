@@ -10,7 +10,7 @@ from stackpin._core import kinds
 from stackpin._core.finding import Finding
 from stackpin._core.remedy import advice
 from stackpin._core.requirements import name_of
-from stackpin._core.stack import Origin, Pin, Stack
+from stackpin._core.stack import Launch, Origin, Pin, Stack
 from stackpin._core.target import NO_TOOLKIT
 from stackpin._core.text import listing, redact
 from stackpin._inputs.branches import branches_of
@@ -80,6 +80,8 @@ def stacks_of(parsed: ParsedInput, context: InstallContext) -> Iterator[InputSta
     if parsed.venvs:
         for venv in parsed.venvs:
             one = replace(parsed, name=f"{parsed.name} (environment {redact(venv)})", venvs=())
+            if venv in parsed.beside_image:  # the container's command is for the image's engine
+                one = replace(one, hides_image=True, launch=Launch())
             yield from stacks_of(one, replace(context, venv=venv))
     elif parsed.branches:
         for branch in branches_of(parsed, context):
@@ -106,6 +108,8 @@ def _stack_of(parsed: ParsedInput, context: InstallContext) -> InputStack:
     unread = () if complete or parsed.observed else _unread(parsed, pins, context)
     judged, apart = _not_inferred(pins, judged, context)
     removed = parsed.removed | apart
+    if parsed.hides_image and (base := describe_image(context.matrix, parsed.image)):
+        removed |= {"torch", *base.contents}
     stack = Stack(
         judged,
         complete,
@@ -118,7 +122,7 @@ def _stack_of(parsed: ParsedInput, context: InstallContext) -> InputStack:
         resolved_together=parsed.format in RESOLVED_TOGETHER,
         is_planned=not parsed.observed,
         builders=tuple(s.stack for one in parsed.builders for s in stacks_of(one, context)),
-        removed=removed | {"torch"} if parsed.hides_image else removed,
+        removed=removed,
         has_unread=bool(unread),
         system_steps=parsed.system_steps,
         compilations=(*filter(None, (p.compiled for p in pins.values())), *parsed.compilations),

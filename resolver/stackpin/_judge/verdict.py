@@ -170,11 +170,16 @@ def _with_ranges(target: Target, stack: Stack, matrix: Matrix) -> list[Finding]:
     for name, known in choices.items():
         blamed = _errors_about(name, found)
         others = [version for version in known[1:] if is_offered(matrix, name, version)]
-        if blamed and (good := _newest_passing(target, stack, matrix, name, others)):
-            pin = stack.pins[name]
-            fits = keeps_bounds(Context(target, stack, matrix), replace(pin, version=good))
+        if not blamed:
+            continue
+        pin, good = stack.pins[name], _newest_passing(target, stack, matrix, name, others)
+        fits = keeps_bounds(Context(target, stack, matrix), replace(pin, version=good or known[0]))
+        if good:
             found = [_avoidable(f, pin, good, fits) if f in blamed else f for f in found]
-    found = [_if_held_back(_if_assumed(finding, settled), settled) for finding in found]
+        elif stack.resolved_together and not fits:
+            found = [_fitting_none(f, pin) if f in blamed else f for f in found]
+    picked = Context(target, settled, matrix)
+    found = [_if_held_back(_if_assumed(finding, picked), settled) for finding in found]
     found = [finding for finding in found if not _is_second_reason(finding, found)]
     return [*found, _ranges_note(settled, choices, matrix)] if choices else found
 
@@ -185,10 +190,10 @@ def _is_second_reason(finding: Finding, found: list[Finding]) -> bool:
     return is_doubt and (kinds.TORCH_ABI.id, finding.packages[:1]) in (f.cause for f in found)
 
 
-def _if_assumed(finding: Finding, stack: Stack) -> Finding:
+def _if_assumed(finding: Finding, context: Context) -> Finding:
     """Bounds that the matrix does not know may lead an installer to another release."""
-    pins = (stack.pins.get(name) for name in finding.packages)
-    pin = next((pin for pin in pins if pin and pin.assumed), None)
+    pins = filter(None, map(context.stack.pins.get, finding.packages))
+    pin = next((each for pin in pins for each in context.chain(pin) if each.assumed), None)
     if pin is None or finding.severity != "error":
         return finding
     source = f"{pin.implied_by} brings" if pin.implied_by else "the later commands leave"
@@ -231,9 +236,7 @@ def _newest_passing(
 def _avoidable(finding: Finding, pin: Pin, good: Version, fits: bool) -> Finding:
     """`fits`: an installer takes the release that passes beside the other pins."""
     if not fits:
-        message = f"{finding.message}; no release of {pin.name}{pin.specifier} fits the other pins"
-        fix = "Loosen those pins, or have `stackpin resolve` say which of them conflict."
-        return replace(finding, severity="warning", message=message, remedies=advice(fix))
+        return replace(_fitting_none(finding, pin), severity="warning")
     change = PinChange(pin.name, pin.specifier, good)
     return replace(
         finding,
@@ -241,6 +244,12 @@ def _avoidable(finding: Finding, pin: Pin, good: Version, fits: bool) -> Finding
         message=f"{finding.message}; that is what {pin.name}{pin.specifier} would install",
         remedies=(ChangePins((change,), why="which is in range and passes"),),
     )
+
+
+def _fitting_none(finding: Finding, pin: Pin) -> Finding:
+    message = f"{finding.message}; no release of {pin.name}{pin.specifier} fits the other pins"
+    fix = "Loosen those pins, or have `stackpin resolve` say which of them conflict."
+    return replace(finding, message=message, remedies=advice(fix))
 
 
 def _ranges_note(settled: Stack, choices: Choices, matrix: Matrix) -> Finding:

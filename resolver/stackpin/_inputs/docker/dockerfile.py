@@ -28,15 +28,16 @@ from stackpin._inputs.docker.system import (
     system_python,
 )
 from stackpin._inputs.parsed import ParsedInput, Presumption, ReadFile, unread_finding, unread_note
-from stackpin._inputs.scripts.environments import found_by
+from stackpin._inputs.scripts.environments import SYSTEM, found_by
 from stackpin._inputs.scripts.file_commands import is_shell_script, text_file
 from stackpin._inputs.scripts.image_files import IN_PATH
+from stackpin._inputs.scripts.installs import Installs
 from stackpin._inputs.scripts.starts import launch_from, main_start, other_starts
 from stackpin._inputs.scripts.unfollowed import is_gpu_package
 from stackpin._inputs.scripts.uv_python import unmet_python
 from stackpin._inputs.text import Source
 from stackpin._matrix.engines import engine_of
-from stackpin._matrix.images import describe_image, is_gpu_image
+from stackpin._matrix.images import describe_image, is_gpu_image, names_an_engine
 from stackpin._matrix.installers import inits
 from stackpin._matrix.store import Matrix
 
@@ -74,11 +75,13 @@ def _read(build: Build) -> ParsedInput:
     python = system_python(whole, installs, image, matrix) or installs.stack_python
     # The image's own Python may come first on PATH, whatever a link in /usr/bin says.
     is_linked = bool(installs.image_python and python and _is_only_linked(python, stage))
+    has_engine = bool(base and base.contents and names_an_engine(image, matrix))
     own = (
         _own_environment(whole, stage, None if is_linked else python)
-        if base and base.holds_only_torch
+        if base and (base.holds_only_torch or (has_engine and installs.names_a_framework()))
         else ""
     )
+    beside = _beside_engine(whole, installs) if has_engine and not own else ()
     may_hide_torch = bool(base and base.version_of("torch") and installs.may_hide_image)
     uses_image = base and base.holds_packages and not installs.names_a_framework()
     open_pythons = None if python or uses_image else installs.open_pythons
@@ -108,7 +111,8 @@ def _read(build: Build) -> ParsedInput:
         image=image,
         image_location=stage.location,
         overrides=installs.overrides,
-        venvs=installs.separate_venvs(),
+        venvs=(SYSTEM, *beside) if beside else installs.separate_venvs(),
+        beside_image=beside,
         pythons=installs.pythons,
         engine_folders=stage.script.engine_folders or engine_folders(argv, matrix),
         builders=stage.builders,
@@ -305,6 +309,15 @@ def _clones_on_path(env: Mapping[str, str], stage: Stage, matrix: Matrix) -> Ite
         if inside in ("", ".", "python") and engine_of(matrix, name):
             message = f"the clone of {name} on PYTHONPATH hides an installed one, and is not judged"
             yield unread_finding(message, stage.location)
+
+
+def _beside_engine(source: Source, installs: Installs) -> tuple[str, ...]:
+    """The environments that are made next to an image's engine, and do not see it."""
+    filled = dict.fromkeys(venv for venv in installs.venvs.values() if venv in installs.made)
+    if not filled or installs.shares_packages or source.search(_LINKS_PACKAGES):
+        return ()
+    installs.place_in(SYSTEM, 0)  # the steps that name none
+    return tuple(filled)
 
 
 def _own_environment(source: Source, stage: Stage, python: str | None) -> str:
