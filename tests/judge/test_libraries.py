@@ -181,3 +181,17 @@ def test_a_fix_passes_over_a_torch_whose_triton_the_library_refuses(matrix):
 def test_a_listed_package_may_have_its_feature_in_use(matrix, pins, severity):
     found = severities(verdict(matrix, stack(*pins.split()), "a100"))
     assert found.get("bitsandbytes-cuda-12.4") == severity
+
+
+@pytest.mark.parametrize(
+    ("pins", "expected"),
+    [
+        ("pytorch-lightning==1.7.7 torchmetrics==1.2.0", "error"),
+        ("fastapi==0.99.1 pydantic==2.9.2", "error"),
+        ("sglang==0.4.6 torchao==0.16.0", "warning"),
+        ("sglang==0.5.12 torchao==0.17.0", None),
+        ("setfit==1.1.3 sentence-transformers==5.4.0", None),  # it aliases the old modules
+    ],
+)
+def test_a_name_is_missing_only_where_it_is_used(matrix, pins, expected):
+    assert severities(verdict(matrix, pins, "h100")).get("missing-name") == expected

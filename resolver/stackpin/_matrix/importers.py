@@ -16,6 +16,7 @@ class Use(Struct, frozen=True, forbid_unknown_fields=True):
     assume: tuple[str, ...] = ()
     beside: str | None = None
     extras: tuple[str, ...] = ()
+    versions: str = ""
 
 
 class Importer(Struct, frozen=True, forbid_unknown_fields=True):
@@ -37,6 +38,7 @@ class Dependency(Struct, frozen=True, forbid_unknown_fields=True):
     stubs: dict[str, tuple[str, ...]] = {}
     seeded: bool = False
     doubted: str | None = None
+    sdists: bool = False
 
 
 class FormerRule(Struct, frozen=True, forbid_unknown_fields=True):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from stackpin._matrix.conditions import specifier
 from stackpin._matrix.importers import Importer, Use
 from stackpin._wheels.import_records.releases import read_releases
 from stackpin._wheels.import_walk import Need, is_patched
@@ -42,7 +43,12 @@ def read_importer(
     store: ModuleStore, package: str, importer: Importer, report: Report
 ) -> dict[Version, Imports]:
     read = partial(_imports, package, importer, cached_readers(store.index.cache_dir), [])
-    return read_releases(store, package, f">={importer.oldest}", read, report, sdists=True)
+    releases = read_releases(store, package, f">={importer.oldest}", read, report, sdists=True)
+    for version, imports in releases.items():
+        for use in (use for use in importer.uses if version not in specifier(use.versions)):
+            imports.needs.pop(use, None)
+            imports.usages.pop(use, None)
+    return releases
 
 
 def _imports(

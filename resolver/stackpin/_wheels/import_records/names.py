@@ -7,7 +7,7 @@ from pathlib import Path
 from stackpin._core.module_summary import summarize
 from stackpin._matrix.importers import Dependency
 from stackpin._matrix.name_history import history_path, to_ranges
-from stackpin._wheels.import_records.releases import listing, read_releases
+from stackpin._wheels.import_records.releases import listing, read_dependency
 from stackpin._wheels.measure import Report
 from stackpin._wheels.modules import Import, Modules
 from stackpin._wheels.python_source import parents
@@ -29,7 +29,7 @@ def write_names(
 ) -> None:
     """Only what differs between releases is kept: nothing else can explain an error."""
     read = partial(_spelled, top, dependency, wanted)
-    releases = read_releases(store, dependency.package, dependency.versions, read, report)
+    releases = read_dependency(store, dependency, read, report)
     held: dict[str, dict[str, list[int]]] = {}
     listed = set(wanted)
     for position, (modules, own) in enumerate(releases.values()):

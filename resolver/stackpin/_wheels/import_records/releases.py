@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from stackpin._core.errors import OperationalError
 from stackpin._index.client import Index
+from stackpin._matrix.importers import Dependency
 from stackpin._matrix.missing_names import Listing
 from stackpin._wheels.measure import Report
 from stackpin._wheels.modules import Modules
@@ -57,3 +58,10 @@ def read_releases(
         found = [pair for pairs in pool.map(lambda v: [*one(v)], newest_first) for pair in pairs]
     store.sources.results.clear()
     return dict(reversed(found))
+
+
+def read_dependency(
+    store: ModuleStore, dependency: Dependency, read: Callable[[Modules], T], report: Report
+) -> dict[Version, T]:
+    package, versions = dependency.package, dependency.versions
+    return read_releases(store, package, versions, read, report, dependency.sdists)

@@ -19,7 +19,7 @@ from stackpin._matrix.store import Matrix
 from stackpin._wheels.import_records.importers import Imports, read_importer
 from stackpin._wheels.import_records.names import write_names
 from stackpin._wheels.import_records.own_records import write_own_faults
-from stackpin._wheels.import_records.releases import listing, read_releases
+from stackpin._wheels.import_records.releases import listing, read_dependency
 from stackpin._wheels.import_records.version_ranges import Lacking, Lacks, missing_ranges
 from stackpin._wheels.measure import Report
 from stackpin._wheels.modules import Import, Modules
@@ -125,7 +125,7 @@ def rewrite(
             {item for item in every if item.top == top},
             {usage for name in held for usage in used[name] if usage.top == top},
         )
-        lacks = read_releases(store, dependency.package, dependency.versions, check, report)
+        lacks = read_dependency(store, dependency, check, report)
         for name in held:
             read[name].add(dependency.package)
             found = records_for(plan, name, imports[name], dependency, lacks)
