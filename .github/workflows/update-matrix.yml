@@ -36,6 +36,7 @@ jobs:
           - name: companions
             packages: >-
               torchao torchcodec sgl-deep-ep sgl-deep-gemm sgl-flash-mla humming-kernels lmcache
+              torchtext autoawq-kernels
           - name: jax
             packages: jax jax-cuda12-plugin jax-cuda12-pjrt jax-cuda13-plugin jax-cuda13-pjrt
           - name: gpu-libraries

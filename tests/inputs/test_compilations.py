@@ -120,3 +120,27 @@ def test_an_arg_without_a_default_is_taken_from_a_compose_file(said, write):
     assert "error: torch 2.0.1 has no code" in found and "took V from the service b" in found
     write("compose.yaml", "services: [")
     assert "unknown: what `torch==$V`" in said(text.replace("torch==", "idna torch=="))
+
+
+BARE, FILLED = "nvidia/cuda:12.4.1-devel-ubuntu22.04", "pytorch/pytorch:2.5.1-cuda12.4-cudnn9-devel"
+
+
+@pytest.mark.parametrize(
+    ("image", "steps", "reason"),
+    [
+        (BARE, "pip install torch flash-attn", "no earlier command"),
+        (BARE, "pip install ninja && pip install --no-build-isolation flash-attn", "no earlier"),
+        (BARE, "pip install torch && pip install flash-attn", None),
+        (BARE, "pip install vllm && uv pip install --system flash-attn", "isolated build"),
+        (FILLED, "pip install flash-attn", None),
+        (FILLED, "pip install -U pip && pip install flash-attn", "pip is 25.3"),
+        (FILLED, "pip install -U pip && pip install flash-attn --no-build-isolation", None),
+        (FILLED, "UV_NO_BUILD_ISOLATION=1 uv pip install --system flash-attn", None),
+        (BARE, "pip install torch flash-attn -f /wheels", None),
+    ],
+)
+def test_a_build_that_imports_torch_must_find_one(matrix, write, image, steps, reason):
+    path = write("Dockerfile", f"FROM {image}\nRUN {steps}\n")
+    (stack,) = check([path], TargetSpec.of(gpus=["h100"]), matrix).stacks
+    found = [each.message for each in stack.findings if each.id == "build-isolation"]
+    assert [reason in message for message in found] == [True] * bool(reason)

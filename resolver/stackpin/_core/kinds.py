@@ -194,6 +194,9 @@ CONFLICTING_PINS = Kind(
     "input",
     "One install asks for two versions of a package, or for an empty range.",
 )
+BUILD_ISOLATION = Kind(
+    "build-isolation", "input", "A package imports torch as it is built, and its build has none."
+)
 OTHER_PLATFORM = Kind(
     "other-platform", "input", "The input is not for the target's Python, CPU or system."
 )

@@ -19,6 +19,7 @@ class Listed(Struct, frozen=True, forbid_unknown_fields=True):
     toolkit: str = ""
     env: dict[str, str] = {}
     archs: dict[str, tuple[int, ...]] = {}
+    imports_torch: bool = False  # no release has a wheel, or declares the torch that it imports
 
 
 class FromSource(Struct, frozen=True, forbid_unknown_fields=True):
@@ -89,6 +90,13 @@ def oldest_cxx(matrix: Matrix, torch: Version) -> int:
 def is_always_compiled(matrix: Matrix, name: str) -> bool:
     entries = (entry for file in matrix.once(_load) for entry in file.package)
     return any(e.name == name and not e.versions for e in entries)
+
+
+def importing_torch(matrix: Matrix) -> dict[str, str]:
+    """Each such package, with its source."""
+    return {
+        e.name: e.source for file in matrix.once(_load) for e in file.package if e.imports_torch
+    }
 
 
 def from_source(matrix: Matrix) -> dict[str, FromSource]:

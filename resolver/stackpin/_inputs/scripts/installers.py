@@ -63,6 +63,7 @@ from stackpin._inputs.scripts.installs import (
     pins_torch,
     usual_context,
 )
+from stackpin._inputs.scripts.isolation import torch_builds
 from stackpin._inputs.scripts.local_projects import (
     as_project_chooses,
     chosen_extras,
@@ -377,6 +378,8 @@ def _pip(installs: Installs, verb: str, call: Call, variables: Mapping[str, str]
     if verb == "uninstall":
         installs.uninstall(names, call.location)
     else:
+        if verb != "compile":
+            installs.will_build(torch_builds(found, call, variables, installs.matrix))
         installs.ask_for(names)
         if call.action == "uv pip install" and not call.has("--system"):
             installs.past_lock |= {name for name in names if is_gpu_package(name, installs.matrix)}

@@ -29,6 +29,7 @@ from stackpin._inputs.pip import InstallStep, installed_after
 from stackpin._inputs.scripts.compilations import BuildSettings, with_compilation
 from stackpin._inputs.scripts.environments import SYSTEM
 from stackpin._inputs.scripts.image_files import BuildFiles
+from stackpin._inputs.scripts.isolation import TorchBuild, build_finding
 from stackpin._inputs.scripts.leftovers import Mention, leftover_findings, mentions_in, unread_list
 from stackpin._matrix.dependents import dependents
 from stackpin._matrix.engines import engine_of
@@ -45,6 +46,7 @@ MAX_PROJECTS = 50
 WHEEL_FILES = re.compile(r"([^/]*\*[^/]*|[^/]*\.whl)$")
 
 _PACKAGING = frozenset({"pip", "setuptools", "wheel", "uv", "poetry", "pdm", "pipenv"})
+_PLAIN = _PACKAGING | {"packaging", "ninja", "psutil", "numpy"}  # these bring no torch
 
 
 class Installs(Struct):
@@ -65,6 +67,8 @@ class Installs(Struct):
     mentions: dict[str, Mention] = {}  # the pins and wheels in commands that are not followed
     copied_list: Mention | None = None  # a file that lists torch or an engine
     stripped: dict[str, Location] = {}  # the CUDA libraries that were uninstalled
+    # Each with whether torch may be there before it, and whether pip was upgraded.
+    torch_builds: tuple[tuple[TorchBuild, bool, bool], ...] = ()
     has_hashes: bool = False  # then an installer insists on a list of every dependency
     shares_packages: bool = False  # some environment was made to see the image's
     made: frozenset[str] = frozenset()  # the folders of the virtual environments
@@ -243,6 +247,11 @@ class Installs(Struct):
         has_stack = self.has_stack(base)
         found = (*self.findings, *(each.finding(has_stack) for each in self.checkouts))
         found += tuple(self._stripped_findings()) if has_stack else ()
+        for build, has_torch, has_new_pip in self.torch_builds:
+            lacks_torch = bool(base) and not (has_torch or is_filled)
+            found += tuple(
+                filter(None, [build_finding(build, lacks_torch, has_new_pip or not image)])
+            )
         if not any(each.severity == "unknown" for each in found):
             seen = {*self.named, *self.uninstalled, *self._implied(base)}
             found += tuple(leftover_findings(self.mentions, seen))
@@ -343,6 +352,13 @@ class Installs(Struct):
     def notice(self, words: Iterable[str], location: Location) -> None:
         """Remember the pins and wheels among words that are not seen to install anything."""
         self.mentions = mentions_in(words, location, self.matrix) | self.mentions
+
+    def will_build(self, builds: Iterable[TorchBuild]) -> None:
+        """Call it before the command's packages are asked for."""
+        for build in builds:
+            has_torch = bool(self.named - _PLAIN or self.checkouts or self.findings or self.synced)
+            if build.name not in self.named:
+                self.torch_builds += ((build, has_torch, "pip" in self.named),)
 
     def ask_for(self, names: Set[str]) -> None:
         """Call it before the step is added."""

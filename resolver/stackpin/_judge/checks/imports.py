@@ -1,12 +1,12 @@
 """Does a package use what another one lacks?"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
 from stackpin._core.finding import Evidence, Finding
-from stackpin._core.remedy import ChangePins, PinChange
+from stackpin._core.remedy import ChangePins, PinChange, Remedy, advice
 from stackpin._core.requirements import parse
 from stackpin._core.stack import AddedRequirement
 from stackpin._core.target import Target
@@ -116,12 +116,15 @@ def _finding(context: Context, member: Member, other: Member, record: MissingNam
     change = PinChange.into(record.dependency, other.version, good)
     single_releases = record.avoid.count(",") > 1  # too long a list to print
     text = f"Install a release outside {_span(record)}." if single_releases else ""
+    remedies: Sequence[Remedy] = [ChangePins((change,), text=text)]
+    if other.origin == "own":  # the rest of its image is built against it
+        remedies = advice(f"Use a release of {member.name} that is made for {other}.")
     return context.finding(
         record.kind,
         "error" if read and _is_loaded(context, member, record) else "warning",
         [member, other],
         message,
-        [ChangePins((change,), text=text)],
+        remedies,
         [_evidence(record)],
     )
 
