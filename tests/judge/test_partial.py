@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 from stackpin._core.finding import SEVERITIES
+from stackpin._core.stack import Stack
 from stackpin._judge import Judge
 from tests.support.judging import (
     build,
@@ -158,3 +159,8 @@ def test_any_stack_gets_sourced_findings_whatever_its_order(small, pins, gpus, c
     assert ranks == sorted(ranks)
     backwards = verdict(small, stack(*texts[::-1], complete=complete), *gpus, driver="535")
     assert severities(backwards) == severities(found)
+
+
+def test_a_range_that_an_engine_brings_is_fitted_to_its_other_pins(matrix):
+    pins = Stack(stack("tensorrt-llm==1.2.0").pins, resolved_together=True)
+    assert "declared-bound" not in severities(verdict(matrix, pins, "h200", python="3.12"))

@@ -305,6 +305,8 @@ def _has_libraries(context: Context, pin: Pin) -> bool:
 
 def _in_one_command(stack: Stack, pin: Pin, other: Pin) -> bool:
     """An installer does not hold a range back for what another command installs."""
+    if pin.assumed and pin.implied_by and pin.implied_by == other.implied_by:
+        return True
     on_one_line = pin.location is not None and pin.location == other.location
     together = pin.command == other.command and (pin.command is not None or on_one_line)
     return (other.assumed or not other.implied_by) and (stack.resolved_together or together)

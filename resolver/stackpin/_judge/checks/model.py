@@ -193,9 +193,11 @@ class _Check:
         subject = f"releases like {member}" if fault else f"all {LIBRARY}{allowed} releases"
         message = f"{self._model.name} does not load: {subject} {fault or faults[in_range[0]]}"
         members = [*([member] if member else []), *self._members]
-        yield self._context.finding(
+        found = self._context.finding(
             kinds.MODEL_CONFIG, "error", members, message, remedies, [evidence(plan)]
         )
+        is_unread = plan.serving and not plan.release
+        yield found.only_if(f"{self._engine} has no config class for it") if is_unread else found
 
     def _declared_library(self) -> Iterator[Finding]:
         """Where the stack does not give its transformers, the engine's own bound does."""
