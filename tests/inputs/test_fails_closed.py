@@ -80,6 +80,19 @@ def read_stacks(matrix, write):
         ("RUN paddlex --install hpi-gpu", "note: what `paddlex --install hpi-gpu`"),
         (f"RUN pip install -U torch --extra-index-url {CU118}", f"input names `{CU118}`"),
         ("RUN pip install vllm --extra-index-url https://vllm.test/abc", "input names"),
+        ("RUN hatch run serve", "what `hatch run serve` installs"),
+        ("RUN conda install --only-deps pytorch", "`--only-deps` is not followed"),
+        (
+            "RUN echo 'channel_priority: disabled' > ~/.condarc && conda install pytorch",
+            "`channel_priority disabled` is not followed",
+        ),
+        ("CMD . /data/v/bin/activate && python a.py", "does not make the environment /data/v,"),
+        ("ENV PYTHONPATH=/v/lib/python3.11/site-packages\nCMD a", "the environment /v,"),
+        (
+            "FROM ubuntu:24.04 AS a\nRUN apt-get install cuda-toolkit-12-8\n"
+            "FROM ubuntu:24.04\nCOPY --from=a dist/lib/a /usr/lib/a",
+            "unknown: what is built with a CUDA toolkit",
+        ),
         ("RUN uv venv -p $V && uv pip install torch==2.6.0", "assumed 3.11"),
         ("FROM python:3.12\nCOPY --from=0 /usr/local /usr/local", "needs Python ==3.11.*"),
     ],
@@ -95,6 +108,7 @@ def test_a_build_step_is_followed_or_reported(said, lines, expected):
         f"ENV PIP_INDEX={CU118} UV_VERSION=1\nRUN pip install torch==2.6.0",
         "RUN cat r.txt && pip install -r r.txt && rm r.txt\nCOPY r.txt .\nRUN pip install -r r.txt",
         "RUN pip install torch==2.6.0 --extra-index-url https://a.test/llama-cpp-python/whl/cpu",
+        "RUN python -m venv --system-site-packages /v\nCMD /v/bin/python a.py",
         "RUN npm install && python -m playwright install",
     ],
 )
@@ -144,6 +158,7 @@ def test_a_command_with_no_packages_behind_it_is_reported(said):
         ("requirements.txt", f"torch==2.6.0 --index-url {CU118}", "pip ignores --index-url"),
         ("pyproject.toml", f'{PROJECT}[tool.uv.pip]\nindex-url = "{CU118}"', "no package is bound"),
         ("pyproject.toml", f'{PROJECT}[tool.uv]\nresolution = "lowest"', "is not followed"),
+        ("pyproject.toml", f'{PROJECT}[tool.hatch.envs.a]\ndependencies = ["vllm"]', "hatch's"),
         ("environment.yml", "dependencies: [numpy, pip: torch]", "`pip:` is not understood"),
     ],
 )
@@ -184,3 +199,68 @@ def test_tensorflow_needs_cuda_from_its_extra_or_the_image(matrix, write, extra,
     path = write("Dockerfile", f"FROM python:3.11\nRUN pip install tensorflow{extra}==2.17.0")
     found = check([path], TargetSpec.of(gpus=["h100"]), matrix).findings
     assert any("needs libcublas.so.12" in each.message for each in found) == warns
+
+
+@pytest.mark.parametrize(
+    ("between", "python"), [("true", "3.11"), ("ln -sf python3.9 /usr/local/bin/python", "3.9")]
+)
+def test_a_python_that_one_command_names_is_not_pips(matrix, write, between, python):
+    text = f"FROM python:3.11\nRUN python3.9 -m pip install lxml && {between} && pip install torch"
+    result = check([write("Dockerfile", text)], TargetSpec.of(gpus=["h100"]), matrix)
+    assert result.stacks[0].target.python == python
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "pip install torch==2.4.0 && pipx install torch==2.6.0",
+        "uv tool install torch==2.6.0 && pip install torch==2.4.0",
+        "pip install torch==2.4.0 && pipx install a && pipx inject a torch==2.6.0",
+    ],
+)
+def test_a_tool_has_its_own_environment(read_stacks, lines):
+    first, second = read_stacks(f"FROM python:3.11\nRUN {lines}")
+    assert ("2.4.0" in first) != ("2.6.0" in first) and ("2.4.0" in second) != ("2.6.0" in second)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "conda config --add channels conda-forge",
+        "echo 'channels: [conda-forge, defaults]' > /root/.condarc",
+    ],
+)
+def test_conda_takes_the_channels_of_its_settings(matrix, write, setting):
+    path = write("Dockerfile", f"FROM python:3.11\nRUN {setting} && conda install pytorch=2.4.0")
+    found = check([path], TargetSpec.of(gpus=["h100"]), matrix).findings
+    assert any("conda-forge" in each.message for each in found)
+
+
+@pytest.mark.parametrize(
+    ("command", "is_said"),
+    [("supervisord -c s.conf", True), ("npm run a", True), ("npm run b", False)],
+)
+def test_a_runner_that_is_set_to_install_is_reported(said, write, command, is_said):
+    write("s.conf", "[program:a]\ncommand=bash /app/s.sh\n")
+    write("package.json", '{"scripts": {\n"a": "pip install vllm",\n"b": "vite"}}')
+    assert (f"`{command}` installs" in said(f"{START}CMD {command}")) == is_said
+
+
+def test_uv_toml_is_reported_only_where_it_is_not_followed(said, write):
+    write("uv.toml", f'[[index]]\nurl = "{CU118}"')
+    assert "uv.toml is not followed" in said(PROJECT, "pyproject.toml")
+    assert said(f"{START}RUN uv sync").startswith("torch2.6.0/cu118 assumed")
+    write("uv.toml", "native-tls = true")
+    assert ":" not in said(PROJECT, "pyproject.toml")
+
+
+def test_compose_finds_a_lower_case_dockerfile_and_its_platform(matrix, write):
+    write("dockerfile", START)
+    path = write("compose.yaml", "services:\n  a: {build: {context: ., platforms: [linux/arm64]}}")
+    (stack,) = check([path], TargetSpec.of(gpus=["h100"]), matrix).stacks
+    assert (stack.target.cpu, str(stack.packages[0].version)) == ("aarch64", "2.4.0")
+
+
+def test_the_first_arguments_know_the_platform(said):
+    stage = "FROM python:3.11 AS amd64\nRUN pip install torch==2.4.0"
+    assert said(f"ARG F=${{TARGETARCH}}\n{stage}\nFROM $F").startswith("torch2.4.0/ assumed")

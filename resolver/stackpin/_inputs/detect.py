@@ -110,6 +110,10 @@ def read_input(
             "of pip freeze, pip list or collect_env, Dockerfiles, Compose files and Kubernetes "
             "manifests; for an error log, use `stackpin diagnose`"
         )
+    if inputs[0].format == "pyproject.toml" and os.path.isfile(path):
+        from stackpin._inputs.projects import with_other_settings
+
+        return [with_other_settings(inputs[0], str(path), matrix), *inputs[1:]]
     return inputs
 
 

@@ -65,9 +65,11 @@ from stackpin._inputs.requirements import (
     RequirementsReader,
     parse_requirement,
 )
-from stackpin._inputs.text import Source
+from stackpin._inputs.text import Source, read_text
 from stackpin._inputs.workspace import PYPROJECT, Project
 from stackpin._matrix.engines import engine_of
+from stackpin._matrix.installers import option_patterns
+from stackpin._matrix.packages import is_tracked
 from stackpin._matrix.store import Matrix
 
 _UNFOLLOWED = (
@@ -111,6 +113,23 @@ def _unfollowed_settings(document: object, source: Source) -> Iterator[Finding]:
             message = f"`tool.{path}` is not followed, and may change what is installed"
             place = _locations(source).get(path.rpartition(".")[2], Location(source.name, 1))
             yield unread_note(message, place, "Check the lock instead.")
+
+
+def with_other_settings(parsed: ParsedInput, path: str, matrix: Matrix) -> ParsedInput:
+    """For a project that is checked alone, where no command tells which tool installs it."""
+    found, beside = [], os.path.join(os.path.dirname(path), "uv.toml")
+    source = Source(read_text(path), path)
+    tables = source.find_all(r"^\[tool\.hatch\.envs\b.*+(?:\n(?!\[).*+)*+")
+    for table in tables:
+        names = re.findall(r"[\"']([\w.-]++)", table[0])
+        if any(is_tracked(canonicalize_name(n), matrix) for n in names) or "/whl/" in table[0]:
+            found = [unread_note("hatch's environments are not judged", source.at(table.start()))]
+    if os.path.isfile(beside):
+        source, matters = Source(read_text(beside), beside), option_patterns(matrix).settings
+        if key := source.search(rf"^\[{{0,2}}(?:pip\.)?{matters}(?: *+=|\]\])"):
+            message = "uv.toml is not followed, and may change what is installed"
+            found.append(unread_note(message, source.at(key.start()), "Check the lock instead."))
+    return replace(parsed, findings=(*parsed.findings, *found))
 
 
 def _as_pip_reads(document: object, source: Source) -> tuple[Pyproject, list[Finding]]:

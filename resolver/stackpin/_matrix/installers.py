@@ -56,6 +56,7 @@ class OptionPatterns(Struct, frozen=True, forbid_unknown_fields=True):
     older: str = _NOTHING
     of_packages: str = _NOTHING
     settings: str = _NOTHING
+    conda: str = _NOTHING
 
     def __post_init__(self) -> None:
         check_patterns(*astuple(self), grouped=True)

@@ -147,7 +147,9 @@ class _Service(Struct):
         if parsed.select or self.asks_for_gpu():
             hook = self.keys.get("post_start")
             parsed = with_unjudged(parsed, self.mounts().values(), hook, location)
-        target = TargetSpec(cpu=cpu_of(self._text(self.keys.get("platform")))).over(parsed.target)
+        built_for = as_list(as_mapping(builder and builder.keys["build"]).get("platforms"))
+        platform = self.keys.get("platform") or (built_for[0] if len(built_for) == 1 else None)
+        target = TargetSpec(cpu=cpu_of(self._text(platform))).over(parsed.target)
         return replace(
             parsed,
             target=target,

@@ -28,7 +28,7 @@ from stackpin._inputs.docker.system import (
     system_python,
 )
 from stackpin._inputs.parsed import ParsedInput, Presumption, ReadFile, unread_finding, unread_note
-from stackpin._inputs.scripts.environments import SYSTEM, found_by
+from stackpin._inputs.scripts.environments import SYSTEM, found_by, is_shared
 from stackpin._inputs.scripts.file_commands import is_shell_script, text_file
 from stackpin._inputs.scripts.image_files import IN_PATH
 from stackpin._inputs.scripts.installs import Installs
@@ -50,6 +50,10 @@ _RUNS_ITS_ARGUMENTS = (
     r"""(?m)^[ \t]*+(?:exec (?:(?:gosu|su-exec|env|tini) .{0,300}?)?)?"?\$\{?@\}?"?[ \t]*$"""
 )
 _START_SCRIPT = r"\S*/(?:[\w-]*entrypoint|start(?:up)?|run|launch|init|\S*\.bash)"
+_OUTSIDE = (
+    r"(?m)^[^#\n]{0,200}?(?<![^\s:'\"])(/(?!opt/|usr/)[\w./-]{1,200}?)"
+    r"/(?:bin/(?:activate|python)|lib/python[0-9.]++/site-packages)"
+)
 _IDLES = r"(?:ba|z)?sh|(?:sleep|tail|nvidia-smi).*"
 _GIVES_POETRY_A_PLACE = r"(?i)virtualenvs.create|VIRTUAL_ENV\b|activate|poetry run pip|venv/bin"
 _NO_PACKAGE = "no package is seen to be installed, so what the command runs is not judged"
@@ -185,6 +189,7 @@ def _start(stage: Stage, options: BuildOptions) -> Sequence[str]:
         script.installs.not_followed(*script.unknown_program)
     if argv and not any(script.installs.progress) and _is_bare(stage):
         _report_bare_start(argv, script.installs.commands[ran:], stage)
+    _report_outside_environment([*argv, *script.installs.commands[ran:]], stage)
     script.choices.stops_at = stops_at  # an exit here says nothing of the build
     return argv
 
@@ -206,6 +211,16 @@ def _report_bare_start(argv: Sequence[str], pythons: Sequence[str], stage: Stage
         stage.script.installs.findings.append(unread_finding(_NO_PACKAGE, stage.start_location))
     elif stage.is_changed and not idles:
         stage.script.installs.findings.append(unread_note(_NO_PACKAGE, stage.start_location))
+
+
+def _report_outside_environment(commands: Sequence[str], stage: Stage) -> None:
+    """The start uses one that no step makes, so it likely comes with a volume."""
+    installs, variables = stage.script.installs, stage.script.variables
+    found = re.search(_OUTSIDE, "\n".join([*commands, variables.get("PYTHONPATH", "")]))
+    is_made = installs.folders or installs.made or installs.pythons or installs.torch_in_doubt
+    if found and not (is_made or is_shared(found[1]) or _is_bare(stage)):
+        message = f"the build does not make the environment {redact(found[1])}, so it is not judged"
+        installs.findings.append(unread_note(message, stage.start_location))
 
 
 def _is_bare(stage: Stage) -> bool:

@@ -145,6 +145,7 @@ class Build:
             if each.keyword == "FROM":
                 stage = self._from(each)
             elif stage is None and each.keyword == "ARG":
+                self._set_platform(each)
                 self._argument(each, self.arguments)
                 self.declared |= dict.fromkeys(split(each.joined, {}), "")
             else:
@@ -194,10 +195,13 @@ class Build:
                 )
                 yield unread_note(message, location)
 
-    def _from(self, each: Instruction) -> Stage:
-        for name in _PLATFORM_ARGUMENTS:
-            if name in each.joined and name not in self.arguments:
+    def _set_platform(self, each: Instruction) -> None:
+        for name in variables_in(each.joined):
+            if name in _PLATFORM_ARGUMENTS and name not in self.arguments:
                 self.arguments[name] = self._platform(name, None)
+
+    def _from(self, each: Instruction) -> Stage:
+        self._set_platform(each)
         image, *rest = split(each.joined, self.declared | self.arguments) or [""]
         parent = None if image.isdigit() else self.stages.get(image.lower())
         self.used.add(id(parent))
@@ -386,6 +390,8 @@ class Build:
             is_changed = bool(other and other.is_changed)
             found = gpu_programs.copied(image, sources, is_changed, location, self.matrix)
             script.installs.findings += found
+        if built and other and other.toolkit and not (built.steps or built.compilations):
+            script.installs.findings += gpu_programs.compiled(sources, location)
         script.installs.findings += gpu_programs.among(built.findings) if built else ()
 
     def _run(self, each: Instruction, script: Script) -> None:

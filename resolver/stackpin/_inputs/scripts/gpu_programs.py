@@ -48,6 +48,12 @@ def copied(
     return [_unjudged(what, location)] if paths else []
 
 
+def compiled(sources: Sequence[str], location: Location) -> list[Finding]:
+    """For a copy from a stage that installs a CUDA toolkit, and no package."""
+    is_own = any(_PROGRAM.search(path) and "cuda" not in path for path in sources)
+    return [_unjudged("what is built with a CUDA toolkit in another stage", location)] * is_own
+
+
 def among(findings: Iterable[Finding]) -> list[Finding]:
     """Those of a stage that a copy from it may bring along."""
     return [each for each in findings if isinstance(each, _Program)]

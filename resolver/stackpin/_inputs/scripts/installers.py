@@ -46,6 +46,7 @@ from stackpin._inputs.requirements import (
 )
 from stackpin._inputs.scripts.compilations import BuildSettings, compilation_of, program_compilation
 from stackpin._inputs.scripts.environments import (
+    chosen_python,
     is_shared,
     named_by,
     named_in,
@@ -71,7 +72,13 @@ from stackpin._inputs.scripts.local_projects import (
     read_project,
     split_extras,
 )
-from stackpin._inputs.scripts.settings import report_options, with_settings
+from stackpin._inputs.scripts.settings import (
+    conda_channels,
+    configure_conda,
+    report_conda,
+    report_options,
+    with_settings,
+)
 from stackpin._inputs.scripts.unfollowed import is_gpu_package
 from stackpin._inputs.scripts.uv_python import settle_uv_python
 from stackpin._inputs.shell import is_known
@@ -87,7 +94,8 @@ from stackpin._matrix.packages import is_tracked
 
 _PIP = re.compile(r"(?:(?:uv )?pip[0-9.]*+|\$.*) (install|sync|uninstall)")
 # Commands that take requirements as `pip install` does.
-_LIKE_PIP = ("uv add", "uv tool install", "pipx install", "pdm add", "poetry add", "pipenv install")
+_TOOLS = ("uv tool install", "pipx install")  # each application gets an environment
+_LIKE_PIP = (*_TOOLS, "uv add", "pdm add", "poetry add", "pipenv install")
 _PROJECT_LOCKS = {
     "uv sync": "uv.lock",
     "poetry install": "poetry.lock",
@@ -119,6 +127,8 @@ def python_tool(
         named = (*call.values("-p", "--python"), arguments[0][0])
         if arguments[0][0] in ("pip", "pip3") and not (installs.made or installs.image_python):
             named += (installs.pip_python or "",)
+        elif re.fullmatch("(?:pip|python)3?", arguments[0][0]) and _was_in_passing(installs):
+            named += (installs.pip_python or installs.image_python or "",)
         if call.action == "uv venv":
             named += (pinned_python(".", variables, installs.files),)
         if call.action.startswith("uv pip"):
@@ -140,7 +150,18 @@ def python_tool(
     elif call.action in _LIKE_PIP and (call.names or call.has("-r", "-e", "--editable")):
         # Poetry writes name@1.2 for name==1.2.
         names = [(re.sub(r"@(?=[0-9])", "==", word), at) for word, at in call.names]
+        first = len(installs.steps)
+        is_apart = call.action in _TOOLS and any(_has_stack(w, installs) for w, _ in names)
+        if is_apart:
+            installs.new_environment()
         _pip(installs, "install", replace(call, names=names), variables)
+        if is_apart:
+            venv = re.split(r"[^\w.-]", (parse_call(arguments).names or names)[0][0])[0]
+            installs.made, installs.without_pip = (
+                installs.made | {venv},
+                installs.without_pip | {venv},
+            )
+            installs.place_in(venv, first)
     elif call.action in _PROJECT_LOCKS:
         _sync(installs, call, variables)
     elif call.action == "uv python" and words[:1] == ["install"] and len(words) == 2:
@@ -158,6 +179,20 @@ def python_tool(
         _prepare(installs, call, variables)
         return False
     return True
+
+
+def _was_in_passing(installs: Installs) -> bool:
+    """`python3.9 -m pip` does not make that the Python of the plain names."""
+    named = (f"python{installs.python} ", f"pip{installs.python} ")
+    commands = [each.split() for each in installs.commands[-200:]]
+    is_named = any(f"{posixpath.basename(words[0])} " in named for words in commands)
+    is_moved = installs.made or installs.pythons or any(map(chosen_python, commands))
+    return is_named and not is_moved
+
+
+def _has_stack(word: str, installs: Installs) -> bool:
+    name = re.split(r"[^\w.-]", word)[0]
+    return is_gpu_package(word, installs.matrix) or name in dependents(installs.matrix)
 
 
 def _pipx(arguments: list[Argument]) -> Call:
@@ -618,7 +653,9 @@ def conda(installs: Installs, arguments: list[Argument]) -> bool:
     call = parse_call(arguments)
     verb = call.action.rpartition(" ")[2]
     installs.shares_packages |= call.has("--clone")
-    if verb not in ("install", "create", "env"):
+    if verb == "config":
+        configure_conda(call, installs)
+    if verb not in ("install", "create", "env") or call.has("--dry-run"):
         return False
     if verb == "create":
         installs.new_environment()
@@ -639,7 +676,7 @@ def conda(installs: Installs, arguments: list[Argument]) -> bool:
     for word, location in (name for name, spec in specs.items() if not spec or "$" in name[0]):
         if is_gpu_package(word, installs.matrix) or not re.match(r"[\w.-]++[=<>]", word):
             installs.not_followed(f"{call.action} {word}", location)
-    channels = call.values("-c", "--channel")
+    channels = conda_channels(call, installs)
     asked = (from_channels(pin, channels) for pin in specs.values() if pin)
     pins, python = split_conda(asked, installs.matrix)
     installs.python = python or installs.python
@@ -648,6 +685,8 @@ def conda(installs: Installs, arguments: list[Argument]) -> bool:
     if pins:
         installs.ask_for({pin.name for pin in pins})
         installs.torch_in_doubt &= not pins_torch(pins)
+        if any(is_tracked(pin.name, installs.matrix) for pin in pins):
+            report_conda(call, installs)
         installs.steps.append(InstallStep(fixed_pins(pins)))
     return verb != "env" or bool(lists)
 

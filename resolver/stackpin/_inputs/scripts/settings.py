@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from stackpin._core.errors import InputError
+from stackpin._core.finding import Location
 from stackpin._core.text import redact
 from stackpin._inputs.build_files import setting
 from stackpin._inputs.documents import load_toml
@@ -20,6 +21,7 @@ from stackpin._matrix.installers import option_patterns
 
 _HOMES = ("/root", "~", "$HOME", "${HOME}")
 _PIP_LINE = re.compile(r"^([a-z_-]++) *+[=:](.*+(?:\n[ \t]++\S.*+)*+)", re.MULTILINE)
+_CONDA_LINE = re.compile(r"^(\w++):(.*+(?:\n[ -].*+)*+)", re.MULTILINE)
 _ONE_VALUE = ("exclude-newer", "exclude-newer-package")
 
 
@@ -62,8 +64,47 @@ def report_options(call: Call, installs: Installs) -> None:
         names = re.split(r"[\s,]+", value[:2000])
         is_for_gpu = ":all:" in names or any(is_gpu_package(n, installs.matrix) for n in names)
         if is_for_gpu or not re.fullmatch(patterns.of_packages, key[:100]):
-            shown = redact(f"{name} {value}".strip())
-            installs.doubt(f"`{shown}` is not followed, and may change what is installed", location)
+            _doubt(f"{name} {value}", installs, location)
+
+
+def _doubt(option: str, installs: Installs, location: Location) -> None:
+    message = f"`{redact(option.strip())}` is not followed, and may change what is installed"
+    installs.doubt(message, location)
+
+
+def configure_conda(call: Call, installs: Installs) -> None:
+    key, value, *_ = (*(word for word, _ in call.names), "", "")
+    old = installs.settings.get(f"conda {key}", "") * (key == "channels")
+    if call.has("--add", "--prepend", "--append", "--set"):
+        installs.settings[f"conda {key}"] = (
+            f"{old} {value}" if call.has("--append") else f"{value} {old}"
+        )
+
+
+def conda_channels(call: Call, installs: Installs) -> list[str]:
+    shared = "" if call.has("--override-channels") else _of_conda(installs).get("channels", "")
+    return [*call.values("-c", "--channel"), *shared.split()]
+
+
+def report_conda(call: Call, installs: Installs) -> None:
+    """Report the options and settings under which conda picks other packages."""
+    shared = [(key, value, call.location) for key, value in _of_conda(installs).items()]
+    for name, value, location in (*call.options, *shared):
+        text = f"{name} {value}"[:200]
+        if re.match(option_patterns(installs.matrix).conda, text.lstrip("-").replace("_", "-")):
+            _doubt(text, installs, location)
+
+
+def _of_conda(installs: Installs) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for folder in ("/etc/conda", "/opt/conda", *_HOMES):
+        file = text_file(f"{folder}/.condarc", installs.files)
+        for key, value in _CONDA_LINE.findall(re.sub("#.*", "", file.text) if file else ""):
+            found[key] = " ".join(re.findall(r"[\w/][^\s,'\"\]]*+", value))
+    for name, value in installs.settings.items():
+        if (key := name.removeprefix("conda ")) != name:
+            found[key] = f"{value} {found.get(key, '')}"
+    return found
 
 
 def _config_files(call: Call, files: BuildFiles) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from packaging.utils import canonicalize_name
 
@@ -32,7 +32,7 @@ _HANDLES_TEXT = ("echo", "printf", "git", "grep", "sed")
 _ANY_PACKAGE = re.compile(
     r"(?:poetry|pdm|pipenv) (?:update|upgrade)\b|uv lock .*(?:-U|--upgrade)\b|pixi (?:run|shell)"
     r"|(?:conda|(?:micro)?mamba) (?:update|upgrade) .*--all\b|uv run .*--with-requirements"
-    r"|(?:poetry source add|pdm config) .*/(?:cu1|cpu)"
+    r"|hatch (?:run|shell|env create)|(?:poetry source add|pdm config) .*/(?:cu1|cpu)"
 )
 _RUNS_ITS_ARGUMENT = re.compile(r"uvx |uv tool run |\$\S*+ (?!.*\.py\b)")
 _ONLY_A_VARIABLE = re.compile(r"(?:eval )?\$\{?\w{0,50}(?i:install|pip|deps|setup)\w*+\}?")
@@ -45,6 +45,10 @@ _PIP_FROM_PYTHON = re.compile(
     r"""|(?:\}|executable ?\+ ?["'])["']? -m pip install\b"""
     r"""|\b(?:run_pip|pip_install|pip\.main)\("""
 )
+_INSTALL_COMMAND = re.compile(
+    r"(?m)^[^#\n]{0,500}?\b(?:pip[0-9.]*+|uv|poetry|conda) (?:install|sync)\b"
+)
+_SUPERVISED = ("/etc/supervisord.conf", "/etc/supervisor/supervisord.conf")
 _INSTALLER_NAME = re.compile(
     r"install[-_].+|(?:.*[-_])?(?:setup|bootstrap|launch|deps|dependencies|requirements|v?env)"
 )
@@ -64,6 +68,8 @@ def may_change_packages(
         return False
     text = " ".join([program, *words[1:]])[:5000]
     if _ANY_PACKAGE.match(text) or re.search(r"\bpip[0-9.]*+ install\b", text):
+        return True
+    if any(map(_INSTALL_COMMAND.search, _delegated(program, words, files))):
         return True
     if _ONLY_A_VARIABLE.fullmatch(text) or re.match(r"python\S* -m installer ", text):
         return True
@@ -89,6 +95,24 @@ def may_change_packages(
         r"\binstall\w*(?:packages|requirements|dep)", text
     )
     return bool(calls_installer) or runs_pip(text) or bool(script and runs_pip(script.text))
+
+
+def _delegated(program: str, words: Sequence[str], files: BuildFiles) -> Iterator[str]:
+    """The commands that supervisord or npm is set to run, and the shell scripts that they name."""
+    if program == "supervisord":
+        added = (place for _, place in files.copies if place.startswith("/etc/supervisor/"))
+        names, key = [*words[1:10], *_SUPERVISED, *islice(added, 20)], "^command *+="
+    elif program in ("npm", "pnpm", "yarn") and words[1:]:
+        name = words[2] if words[1] == "run" and words[2:] else words[1]
+        names, key = ["package.json"], f'"(?:pre|post)?{re.escape(name)}" *+:'
+    else:
+        return
+    for file in filter(None, (text_file(name, files) for name in names)):
+        for command in re.findall(f"(?m){key}(.{{0,2000}})", file.text)[:20]:
+            scripts = (
+                text_file(w, files) for w in re.split(r"[\s\"',]", command) if w[-3:] == ".sh"
+            )
+            yield from (command, *(each.text for each in islice(filter(None, scripts), 5)))
 
 
 def other_install(words: Sequence[str], location: Location, matrix: Matrix) -> Iterator[Finding]:
