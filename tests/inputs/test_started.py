@@ -175,3 +175,86 @@ def test_an_error_that_rests_on_an_assumed_torch_only_warns(stacks):
 def test_a_range_that_nothing_fits_is_named_as_the_cause(stacks):
     (found,) = stacks("requirements.txt", "vllm>0.7.3\ntorch==2.5.1\ntransformers==4.49.0\n")
     assert "no release of vllm>0.7.3 fits the other pins" in found.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("A=(--x '{\"a\": 1}')\nA+=('b c')\nvllm serve m \"${A[@]}\"", ["--x", '{"a": 1}', "b c"]),
+        (r"printf 'vllm serve m \\\n --seed 1' > s.sh; sh s.sh", ["--seed", "1"]),
+        ("A=--d\nA+=type\nvllm serve m $A half", ["--dtype", "half"]),
+        ('C="vllm serve m --seed 1 | tee log"\neval "$C"', ["--seed", "1"]),
+        ("if grep -q a b; then vllm serve a/b -tp 2; else vllm serve a/m; fi", ["$FLAGS"]),
+        ("if grep -q a b; then vllm serve m --a 1; else vllm serve m --a 2; fi", ["$FLAGS"]),
+    ],
+)
+def test_the_words_that_a_server_gets(stacks, script, words):
+    (found,) = stacks("start.sh", script, image=IMAGE)
+    assert list(found.stack.launch.args[3:]) == words
+
+
+@pytest.mark.parametrize(
+    "entry", ['["/start.sh"]', '["sh", "-c", "vllm serve \\"$1\\" --seed $2", "name"]']
+)
+def test_an_entry_script_gets_its_arguments_one_by_one(stacks, write, entry):
+    lines = '[ "$1" = test ] && exec vllm serve --a --b\nM=$1; shift\nvllm serve $M --seed "$@"\n'
+    write("start.sh", lines)
+    text = f'FROM {IMAGE}\nCOPY start.sh /\nENTRYPOINT {entry}\nCMD ["m", "1"]\n'
+    assert command(*stacks("Dockerfile", text)) == "vllm serve m --seed 1"
+
+
+@pytest.mark.parametrize("says", ["# ", "echo run: "])
+def test_what_a_script_only_says_starts_nothing(stacks, says):
+    (found,) = stacks("run.sh", f"pip install vllm==0.8.5\n{says}vllm serve a/b --dtype bfloat16\n")
+    assert not command(found)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-itp 80:80 --",
+        '--name "" --user "$EMPTY"',
+        "--new-switch -e HF_TOKEN=hunter2",
+        "-e T=<your token> -v <path>:/m",
+        "^\n  --rm `\n ",
+    ],
+)
+def test_docker_runs_image_is_found(stacks, options):
+    text = f"EMPTY=\ndocker run --gpus all {options} {IMAGE} --model <model> --dtype bfloat16\n"
+    (found,) = stacks("run.sh", text)
+    assert (found.image, errors(found)) == (IMAGE, ["bf16-vllm"])
+
+
+@pytest.mark.parametrize("mount", ['-v "$PWD":/app', "--mount type=bind,src=${PWD},dst=/app"])
+def test_a_mounted_script_is_followed(stacks, write, mount):
+    write("go.sh", "vllm serve m\n")
+    (found,) = stacks("run.sh", f"docker run --gpus 1 {mount} --entrypoint /app/go.sh {IMAGE}")
+    assert command(found) == "vllm serve m"
+
+
+def test_each_call_of_a_function_starts_a_container(stacks):
+    others = "".join(f"docker run redis:{n}\n" for n in range(201))
+    text = f"go() {{ docker run {IMAGE} --dtype $1; }}\ngo bfloat16\ngo half\n{others}"
+    assert [errors(each) for each in stacks("run.sh", text)] == [["bf16-vllm"], []]
+
+
+def test_a_server_beside_a_container_is_judged_or_named(stacks):
+    text = f"vllm serve m --dtype bfloat16 &\ndocker run {IMAGE} --dtype half\n"
+    assert errors(stacks("r.txt", "vllm==0.8.5\n", "run.sh", text)[0]) == ["bf16-vllm"]
+    (found,) = stacks("run.sh", text)
+    assert any("no input has its packages" in each.message for each in found.findings)
+
+
+@pytest.mark.parametrize(
+    ("start", "is_short"),
+    [
+        ("SERVE", True),
+        ("SERVE --distributed-executor-backend=ray", False),
+        ("ray start --head\nSERVE", False),
+        ("env -u CUDA_VISIBLE_DEVICES SERVE", False),
+        ("grep -q a b && unset CUDA_VISIBLE_DEVICES\nSERVE", False),
+    ],
+)
+def test_cards_are_too_few_only_if_there_are_no_others(stacks, start, is_short):
+    text = "export CUDA_VISIBLE_DEVICES=0\n" + start.replace("SERVE", "vllm serve a/b -tp 2")
+    assert ("model-split" in errors(*stacks("run.sh", text, image=IMAGE))) is is_short

@@ -75,18 +75,19 @@ def in_every_branch(read: Callable[[Choices], ParsedInput]) -> ParsedInput:
     )
     first = replace(first, venvs=venvs, torch_in_doubt=in_doubt, compilations=compilations)
     containers = tuple(dict.fromkeys(run for _, parsed in readings for run in parsed.containers))
-    launch = _in_common([parsed.launch for _, parsed in readings if parsed.launch.args])
+    launch = in_common([parsed.launch for _, parsed in readings if parsed.launch.args])
     first = replace(first, containers=containers, launch=launch or first.launch)
     return replace(first, select=select, target=target, findings=tuple(shared), branches=branches)
 
 
-def _in_common(launches: Sequence[Launch]) -> Launch | None:
+def in_common(launches: Sequence[Launch]) -> Launch | None:
     """The first one's command, with the flags and variables that no branch changes."""
-    if not launches:
-        return None
+    if not launches[1:]:
+        return next(iter(launches), None)
     grouped = [[tuple(group) for group in _by_flag(each.args)] for each in launches]
     command, *flags = grouped[0]
-    alike = [groups[1:] for groups in grouped if groups[0] == command]
+    programs = [[word for word in groups[0] if not re.search("[/$]", word)] for groups in grouped]
+    alike = [groups[1:] for groups, p in zip(grouped, programs, strict=True) if p == programs[0]]
     kept = [flag for flag in flags if all(flag in others for others in alike)]
     more = ["$FLAGS"] * any(len(others) > len(kept) for others in alike)  # it may have others
     env = {
@@ -100,7 +101,7 @@ def _in_common(launches: Sequence[Launch]) -> Launch | None:
 def _by_flag(args: Sequence[str]) -> list[list[str]]:
     groups: list[list[str]] = [[]]
     for word in args:
-        groups += [[]] * word.startswith("--")
+        groups += [[]] * bool(re.match("--|-[a-z]{2}", word))
         groups[-1].append(word)
     return groups
 

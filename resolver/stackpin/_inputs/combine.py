@@ -7,11 +7,13 @@ from msgspec.structs import astuple, replace
 from stackpin._core.stack import Launch, Pin
 from stackpin._core.target import TargetSpec
 from stackpin._inputs.parsed import (
+    DOCKER_RUN,
     PIP_FREEZE,
     SCRIPT,
     TRTLLM_ENGINE,
     InstallContext,
     ParsedInput,
+    unread_note,
 )
 from stackpin._inputs.pins import (
     merge_by_name,
@@ -87,14 +89,14 @@ def _with_starts(stacks: list[ParsedInput], context: InstallContext) -> list[Par
     """A script that only starts a server does so in each stack that starts none itself."""
 
     def is_idle(stack: ParsedInput) -> bool:
-        has_packages = bool(stack.select or stack.image)
+        has_packages = bool(stack.select or stack.image) and stack.format != DOCKER_RUN
         return has_packages and not server_start(stack.launch.args, stack.image, context.matrix)
 
     starts = [
         s for s in stacks if s.format == SCRIPT and s.launch.args and not (s.select or s.image)
     ]
     if not (starts and (idle := list(filter(is_idle, stacks)))):
-        return stacks
+        return _beside_containers(stacks, starts)
     started = [
         replace(
             stack,
@@ -102,12 +104,25 @@ def _with_starts(stacks: list[ParsedInput], context: InstallContext) -> list[Par
             launch=Launch(script.launch.args, {**stack.launch.env, **script.launch.env}),
             launch_location=script.launch_location,
             launch_is_locked=False,
+            spans_machines=stack.spans_machines or script.spans_machines,
             findings=stack.findings + script.findings,
         )
         for stack in idle
         for script in starts
     ]
     return [*started, *(each for each in stacks if each not in (*starts, *idle))]
+
+
+def _beside_containers(stacks: list[ParsedInput], starts: list[ParsedInput]) -> list[ParsedInput]:
+    """A script's containers are judged even if no input has the packages for its own server."""
+    left = [script for script in starts if script.containers]
+    first = next((stack for stack in stacks if stack.format == DOCKER_RUN), None)
+    if not (left and first):
+        return stacks
+    message = "the server that starts here is not judged, since no input has its packages"
+    notes = (unread_note(message, each.launch_location) for each in left if each.launch_location)
+    noted = replace(first, findings=(*first.findings, *notes))
+    return [noted if each is first else each for each in stacks if each not in left]
 
 
 def _in_images(stack: ParsedInput, stacks: Sequence[ParsedInput]) -> Iterator[ParsedInput]:

@@ -74,6 +74,7 @@ _INSTALL = (
 )
 _SERVE = r"(?:\b\w++[ -]serve|-m \w++\.(?:entrypoints|launch_server)\S*+)(?= )(?:\\[ \t]*+\n|.)*+"
 _START = rf"\b(?:docker|podman|nerdctl)(?: container)? run\b|{_SERVE}"
+_SAYS = r"(?m)^[ \t]*+(?:#|echo |printf ).*+"
 _ASSIGNMENT = (
     r"""^[ \t]*+(?:export )?(\w++)=((?:"[^"\n]*+"|'[^'\n]*+'|[^\s;])*+)[ \t]*+(?:#.*+)?$"""
 )
@@ -143,7 +144,7 @@ def read_content(
             from stackpin._inputs.docker.runs import read_runs
 
             runs = read_runs(inputs[0], _read_named_lock, matrix)
-            inputs = [*inputs * bool(inputs[0].select or not runs), *runs]
+            inputs = [*inputs * bool(inputs[0].select or inputs[0].launch.args or not runs), *runs]
     return [_with_header(parsed, whole.text) for parsed in inputs]
 
 
@@ -420,7 +421,9 @@ def _read_mixed(
         script = replace(script, target=script.target.over(dump.target), observed=is_dump)
         if script.launch.args or script.containers or not script.select:
             return script
-        return _with_launch(script, with_prompts)
+        # Another program, such as tmux, may start it. What a script only says starts nothing.
+        run = re.sub(_SAYS, "", with_prompts.text) if is_script else with_prompts.text
+        return _with_launch(script, Source(run, source.name))
     if from_a_tool:
         return dump
     if not stated and found.invalid and _lists_names(source, found):

@@ -127,7 +127,10 @@ def _present(target: Target, parsed: ParsedInput) -> int | None:
 def _too_few_cards(target: Target, parsed: ParsedInput, command: StartCommand) -> Iterator[Finding]:
     """A pipeline or a Ray cluster may have more cards on other machines."""
     present, needed = _present(target, parsed), (command.cards or 0) // command.stages
-    is_alone = not (parsed.spans_machines or parsed.launch_is_locked or "ray" in command.args)
+    on_ray = "RAY_ADDRESS" in parsed.launch.env or any(
+        w.split("=")[-1] == "ray" for w in command.args
+    )
+    is_alone = not (parsed.spans_machines or parsed.launch_is_locked or on_ray)
     if is_alone and present and needed > present:
         message = f"the launch uses {needed} cards, and is given {present}"
         fix = advice("Give it more cards, or lower its tensor-parallel size.")

@@ -9,6 +9,7 @@ from msgspec import Struct
 from stackpin._core.errors import InputError
 
 MAX_EXPANSION = 64 << 10  # what variables may add to one word, or to one instruction
+ELEMENT = "\x1f"  # before each element of an array, which may hold spaces; it is white space itself
 
 # A quote must close on its line, since a comment or a heredoc in there may hold an apostrophe.
 _NO_BRACKET = r"""[^()'"\\]++|\\[\s\S]|'[^'\n]*+'|"(?:[^"\\\n]++|\\.)*+"|[^()]"""
@@ -76,7 +77,8 @@ def fields(raw: str, variables: Mapping[str, str]) -> list[str]:
     found: list[list[str]] = [[]]
     size = 0
     if (array := _ARRAY.fullmatch(raw)) and array[2] in variables:
-        return variables[array[2]].split()
+        is_kept = raw.endswith('@]}"') and ELEMENT in variables[array[2]]
+        return list(filter(None, variables[array[2]].split(ELEMENT if is_kept else None)))
     for piece in _PIECE.findall(raw):
         if piece.startswith(("$(", "`")):
             parts = [piece]
@@ -170,7 +172,7 @@ def _parameter(text: str, variables: Mapping[str, str], depth: int) -> str:
     if value is None:
         return text
     if operator in ("", "?", ":?"):
-        return value
+        return value.removeprefix(ELEMENT)
     if not is_known(value):
         return text
     if operator in (",,", "^^"):

@@ -32,7 +32,7 @@ from stackpin._inputs.scripts.environments import SYSTEM, found_by, is_shared
 from stackpin._inputs.scripts.file_commands import is_shell_script, text_file
 from stackpin._inputs.scripts.image_files import IN_PATH
 from stackpin._inputs.scripts.installs import Installs
-from stackpin._inputs.scripts.starts import launch_from, main_start, other_starts
+from stackpin._inputs.scripts.starts import JOINS_CLUSTER, launch_from, main_start, other_starts
 from stackpin._inputs.scripts.unfollowed import is_gpu_package
 from stackpin._inputs.scripts.uv_python import unmet_python
 from stackpin._inputs.text import Source
@@ -106,7 +106,10 @@ def _read(build: Build) -> ParsedInput:
         TargetSpec(python=python, cpu=stage.cpu),
         requires_python=open_pythons,
         picks_python=bool(open_pythons),
-        launch=launch_from(start, argv[3:]) if start else launch_of(argv, environment),
+        launch=launch_from(stage.script.servers, argv[3:])
+        if start
+        else launch_of(argv, environment),
+        spans_machines=bool(re.search(JOINS_CLUSTER, " ".join(argv))),
         launch_location=stage.started if options.command is None else None,
         in_container=True,
         added_toolkit=stage.toolkit,
@@ -196,8 +199,10 @@ def _start(stage: Stage, options: BuildOptions) -> Sequence[str]:
 
 def _follow(argv: Sequence[str], stage: Stage, options: BuildOptions) -> Sequence[str]:
     script, before = stage.script, stage.script.installs.progress
-    argv = _with_script(argv, stage)
+    written, argv = argv, _with_script(argv, stage)
     if is_shell(argv):
+        if argv[3:] and not re.search(_RUNS_ITS_ARGUMENTS, argv[2]):
+            script.give(argv[3:] if argv[2] in written else ("$0", *argv[3:]))
         script.run(argv[2], options.scripts.get(argv[2], lambda _offset: stage.start_location))
     elif argv and argv[0][:1] != "-" and script.installs.progress == before:
         script.run(shlex.join(argv), lambda _offset: stage.start_location)

@@ -7,7 +7,7 @@ false, or `_Open` where the text does not say. If an open status matters to what
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -50,7 +50,13 @@ from stackpin._inputs.scripts.installers import build_program, conda, python_too
 from stackpin._inputs.scripts.installs import Installs
 from stackpin._inputs.scripts.makefiles import Makefile
 from stackpin._inputs.scripts.patches import source_edits
-from stackpin._inputs.scripts.starts import Start, first_words, starts_container, starts_server
+from stackpin._inputs.scripts.starts import (
+    Start,
+    first_words,
+    is_docker,
+    starts_container,
+    starts_server,
+)
 from stackpin._inputs.scripts.syntax import (
     Block,
     Case,
@@ -72,7 +78,15 @@ from stackpin._inputs.scripts.unfollowed import (
     other_install,
     runs_a_download,
 )
-from stackpin._inputs.shell import Heredoc, Word, expand_lines, fields, is_known, with_substitutions
+from stackpin._inputs.shell import (
+    ELEMENT,
+    Heredoc,
+    Word,
+    expand_lines,
+    fields,
+    is_known,
+    with_substitutions,
+)
 from stackpin._inputs.text import Source
 from stackpin._matrix.installers import inits, installed_by, sets_up_a_tool
 
@@ -84,7 +98,8 @@ _MAX_FILES_RUN = 100
 _MAX_ROUNDS = 30
 _ACTIVE = "(environment)"  # kept among the variables, since it lasts as long as they do
 _STOPS = "(set -e)"  # likewise
-_EXPORTED = "(export)"  # likewise; the names with spaces between them, or * after `set -a`
+_EXPORTED = "(export)"  # likewise; the names with spaces between them
+_EXPORTS_ALL = "(set -a)"  # likewise
 _SHELLS = ("sh", "bash", "dash", "zsh", "su", "runuser")
 _TESTS = ("[", "[[", "test")
 # Their failure is an answer. Any other command is taken to succeed, or the build would stop.
@@ -152,6 +167,11 @@ class Script(Struct):
         self.choices.gave_up |= self.failed
         self.failed = False
         self.functions = {}
+
+    def give(self, arguments: Sequence[str]) -> None:
+        """Set `$0` and the arguments after it."""
+        self.variables["0"] = arguments[0]
+        self._set_arguments([*arguments[1:]])
 
     def activate(self, venv: str) -> None:
         self.variables[_ACTIVE] = venv
@@ -339,7 +359,18 @@ class Script(Struct):
     # Words, and what substituted commands print
 
     def _arguments(self, words: list[Word], place: _Place) -> list[Argument]:
-        return [(each, place.locate(w.offset)) for w in words for each in self._fields(w, place)]
+        found: list[Argument] = []
+        in_docker = False
+        for word in words:
+            parts = self._fields(word, place)
+            in_docker = in_docker or any(map(is_docker, parts))
+            # Empty words are dropped, so the next would be taken for a value, or for the image.
+            if in_docker and not parts and word.raw in ("''", '""'):
+                found[-1] = (re.sub(r"^-[\w-]+$", r"\g<0>=", found[-1][0]), found[-1][1])
+            elif in_docker and not parts and re.fullmatch(r'"\$\{?\w+\}?"', word.raw):
+                parts = [word.raw.strip('"')]
+            found += [(each, place.locate(word.offset)) for each in parts]
+        return found
 
     def _value(self, word: Word, place: _Place) -> str:
         """A word as a test sees it, where an ARG without a default is empty."""
@@ -397,7 +428,7 @@ class Script(Struct):
         if command.words and command.words[0].raw in _TESTS:
             return self._test(command, place), None
         if command.elements is not None:
-            elements = " ".join(word for word, _ in self._arguments(command.elements, place))
+            elements = "".join(ELEMENT + w for w, _ in self._arguments(command.elements, place))
             arguments = [(arguments[-1][0] + elements, arguments[-1][1])]
         for name in (name for sign, name in command.redirects if sign == "<"):
             given = text_file(" ".join(fields(name, self.variables)), self.files)
@@ -422,6 +453,12 @@ class Script(Struct):
                 self._save(given, sign, name, command.words[0], place, command.input)
         if arguments[0][0] == "eval" and rest[0][0] == "set":
             rest = [(each, at) for word, at in rest for each in word.split()]
+        words = text.split()[1:] if arguments[0][0] == "eval" and " " in rest[0][0] else []
+        is_start = words and (starts_container(words) or starts_server(words, matrix))
+        if is_start and place.depth < _MAX_DEPTH:
+            inner = replace(place, locate=_always(rest[0][1]), depth=place.depth + 1)
+            self._text(text.removeprefix("eval "), inner, sourced=True)
+            return True, None
         status = self._in_environment(arguments, rest, assigned, place, given)
         self.failed = rest[0][0] == "false" and not place.may_not_run
         if output and rest[0][0] == "grep":
@@ -490,11 +527,14 @@ class Script(Struct):
         return status
 
     def _assign(self, assigned: dict[str, str], place: _Place) -> None:
+        if self.variables.get(_EXPORTS_ALL):
+            self.export(assigned)
         for name, value in assigned.items():
             name, old = name.rstrip("+"), self.variables.get(name.rstrip("+"), "")
-            value = value if name in assigned else f"{old} {value}"
+            value = value if name in assigned else old + value
             if place.may_not_run:  # if it only adds words, the old ones are there either way
-                value = f"{old} ${name}" if old and value.startswith(f"{old} ") else f"${name}"
+                gap = value[len(old) :][:1] if old and value.startswith(old) else ""
+                value = f"{old}{gap}${name}" if gap.isspace() else f"${name}"
             self.variables[name] = value
 
     def _prints(self, arguments: list[Argument], given: Written | None) -> Written | None:
@@ -547,12 +587,13 @@ class Script(Struct):
         if program == "set" and (flag := re.match(r"set ([-+])[a-z]*e", " ".join(words))):
             self.variables.pop(_STOPS, None)
             self.variables |= {_STOPS: ""} if flag[1] == "-" else {}
-        if program == "set" and re.match("set -[a-z]*a", " ".join(words)):
-            self.export("*")
-        if program == "unset" and not place.may_not_run:
-            self.variables = {n: v for n, v in self.variables.items() if n not in words[1:]}
+        if program == "set" and (flag := re.match("set ([-+])[a-z]*a", " ".join(words))):
+            self.variables[_EXPORTS_ALL] = "1" * (flag[1] == "-")
+        for name in self.variables.keys() & words[1:] if program == "unset" else ():
+            del self.variables[name]
+            self.variables |= {name: f"${name}"} if place.may_not_run else {}
         if program not in self.functions:
-            self._starts(arguments, assigned)
+            self._starts(arguments, assigned, place)
         if words[:2] == ["set", "--"]:
             self._set_arguments(words[2:])
         elif program == "shift":
@@ -608,19 +649,18 @@ class Script(Struct):
             built = engine_folders(words, self.installs.matrix)
             self.engine_folders += tuple(map(self.files.path, built))
 
-    def _starts(self, arguments: list[Argument], assigned: dict[str, str]) -> None:
+    def _starts(self, arguments: list[Argument], assigned: dict[str, str], place: _Place) -> None:
         words = [word for word, _ in arguments]
         is_container = starts_container(words)
         if not (is_container or starts_server(words, self.installs.matrix)):
             return
         names = self._exported_names()
-        known = ((n, v) for n, v in self.variables.items() if n.isidentifier())
-        env = {n: v for n, v in known if n in names or "*" in names} | assigned
+        env = {name: value for name, value in self.variables.items() if name in names} | assigned
         if is_container:
             top, folder = self.files.contexts[0], self.files.workdir
             self.containers += (ContainerRun(tuple(arguments), tuple(env.items()), top, folder),)
         else:
-            self.servers += (Start(tuple(words), env, arguments[0][1]),)
+            self.servers += (Start(tuple(words), env, arguments[0][1], place.may_not_run),)
 
     def _report(self, arguments: list[Argument], given: Written | None) -> bool | None:
         """A command that is not followed is reported if it may install, and taken to succeed."""

@@ -94,6 +94,8 @@ def without_prefixes(
     for index, word in enumerate(words):
         if assignment := ASSIGNMENT.fullmatch(arguments[index][0]):
             assigned[assignment[1]] = assignment[2]
+        elif index > 1 and words[index - 2 : index] == ["env", "-u"]:
+            assigned[word] = f"${word}"  # its old value no longer counts
         elif index and words[index - 1 : index + 1] == ["command", "-v"]:
             return assigned, arguments[index - 1 :]
         elif word in _RUNNERS and words[index + 1 : index + 2] == ["run"]:

@@ -5,16 +5,17 @@ import posixpath
 import re
 from functools import cache
 
-from stackpin._core.stack import Launch
 from stackpin._core.target import TargetSpec
 from stackpin._inputs.branches import Choices, in_every_branch
 from stackpin._inputs.parsed import SCRIPT, ParsedInput, ReadFile
 from stackpin._inputs.scripts.follow import Script
 from stackpin._inputs.scripts.image_files import BuildFiles, project_top
 from stackpin._inputs.scripts.installs import Installs
-from stackpin._inputs.scripts.starts import launch_from, main_start, other_starts
+from stackpin._inputs.scripts.starts import JOINS_CLUSTER, launch_from, main_start, other_starts
 from stackpin._inputs.text import PROMPT, Source
 from stackpin._matrix.store import Matrix
+
+_STARTS = r"(?:(?:docker|podman) run|serve|_server) (?:[\\^`]\n(?=[ \t-])|\\\n|.)*+"
 
 
 def read_script(source: Source, read_file: ReadFile, matrix: Matrix) -> ParsedInput:
@@ -22,6 +23,7 @@ def read_script(source: Source, read_file: ReadFile, matrix: Matrix) -> ParsedIn
     text = PROMPT.sub(lambda line: " " * (line.start(1) - line.start()) + line[1], source.text)
     # An apostrophe in a sentence would open a quote.
     text = re.sub(r"(?<=[a-z])'(?=[a-z]{1,2}\b)", " ", text)
+    text = re.sub(_STARTS, _as_for_a_shell, text)
     read_once = cache(read_file)  # each branch may name the same lock
     folder = os.path.dirname(source.name)
     top = os.path.normpath(project_top(folder))
@@ -51,9 +53,20 @@ def read_script(source: Source, read_file: ReadFile, matrix: Matrix) -> ParsedIn
             torch_in_doubt=installs.torch_in_doubt,
             compilations=tuple(installs.compilations.values()),
             findings=(*found, *other_starts(script.servers)),
-            launch=launch_from(start) if start else Launch(),
+            launch=launch_from(script.servers),
+            spans_machines=bool(source.search(JOINS_CLUSTER)),
             launch_location=start.location if start else None,
             containers=script.containers,
         )
 
     return in_every_branch(read)
+
+
+def _as_for_a_shell(command: re.Match[str]) -> str:
+    """A manual's <placeholder> is a variable, and Windows continues a line with ^ or `."""
+    text = re.sub(r" [\^`]\n", r" \\\n", command[0])
+    return re.sub(r"(?<=[ =/:])<(\w[\w /-]{0,60}\w)>", _as_variable, text)
+
+
+def _as_variable(placeholder: re.Match[str]) -> str:
+    return "$" + re.sub(r"\W", "_", placeholder[0][1:])  # as long, to keep the offsets

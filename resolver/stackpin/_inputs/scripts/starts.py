@@ -9,6 +9,7 @@ from msgspec import Struct
 from stackpin._core.finding import Finding, Location
 from stackpin._core.stack import Launch
 from stackpin._core.text import listing, printable
+from stackpin._inputs.branches import in_common
 from stackpin._inputs.parsed import unread_note
 from stackpin._matrix.commands import server_start, servers
 from stackpin._matrix.store import Matrix
@@ -18,6 +19,9 @@ _RUNS_A_SERVER = re.compile(r"python[0-9.]*|\$.*|srun|mpirun|numactl|taskset|set
 _OTHER_SERVER = re.compile(r"\w+\.entrypoints\.[\w.]*server")  # only rules know its flags
 _DOCKERS = ("docker", "podman", "nerdctl", "nvidia-docker")
 _OWN_ARGUMENTS = ("$@", "${@}", "$*")
+_MAX_BRANCHES = 50
+
+JOINS_CLUSTER = r"\bray start\b"
 
 
 class Start(Struct, frozen=True):
@@ -26,6 +30,7 @@ class Start(Struct, frozen=True):
     words: tuple[str, ...]
     exported: Mapping[str, str]
     location: Location
+    may_not_run: bool
 
 
 def starts_server(words: Sequence[str], matrix: Matrix) -> bool:
@@ -36,9 +41,12 @@ def starts_server(words: Sequence[str], matrix: Matrix) -> bool:
     return bool(is_server and is_run) and {"-h", "--help"}.isdisjoint(words)
 
 
+def is_docker(word: str) -> bool:
+    return posixpath.basename(word) in _DOCKERS
+
+
 def starts_container(words: Sequence[str]) -> bool:
-    is_docker = posixpath.basename(words[0]) in _DOCKERS
-    return is_docker and (words[1:2] == ["run"] or words[1:3] == ["container", "run"])
+    return is_docker(words[0]) and (words[1:2] == ["run"] or words[1:3] == ["container", "run"])
 
 
 def first_words(matrix: Matrix) -> list[Sequence[str]]:
@@ -49,13 +57,21 @@ def first_words(matrix: Matrix) -> list[Sequence[str]]:
 
 def main_start(starts: Sequence[Start]) -> Start | None:
     """The one with the most flags."""
-    return max(reversed(starts), key=lambda s: sum(w[:2] == "--" for w in s.words), default=None)
+    return max(reversed(starts), key=lambda s: sum(w[:1] == "-" for w in s.words), default=None)
 
 
-def launch_from(start: Start, given: Sequence[str] = ()) -> Launch:
-    """`given`: the script's own arguments, if they are known."""
-    words = (given if given and word in _OWN_ARGUMENTS else [word] for word in start.words)
-    return Launch(tuple(word for each in words for word in each), start.exported)
+def launch_from(starts: Sequence[Start], given: Sequence[str] = ()) -> Launch:
+    """The main one's. `given`: the script's own arguments, if they are known."""
+
+    def launch(start: Start) -> Launch:
+        words = (given if given and word in _OWN_ARGUMENTS else [word] for word in start.words)
+        return Launch(tuple(word for each in words for word in each), start.exported)
+
+    main = main_start(starts)
+    instead = [each for each in starts if main and main.may_not_run and each.may_not_run]
+    return (
+        in_common([launch(each) for each in (main, *instead[:_MAX_BRANCHES]) if each]) or Launch()
+    )
 
 
 def other_starts(starts: Sequence[Start]) -> Iterator[Finding]:

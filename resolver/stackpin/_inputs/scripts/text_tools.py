@@ -34,11 +34,15 @@ class Filter(NamedTuple):
 def printed(program: str, words: list[str]) -> str | None:
     """The output of echo or printf."""
     if program == "echo":
-        return " ".join(w for w in words if w not in ("-e", "-n")).replace("\\n", "\n")
+        return _unescaped(" ".join(w for w in words if w not in ("-e", "-n")))
     form, *values = words or [""]
     if form.count("%") != form.count("%s") or form.count("%") > 1:
         return None
-    return "".join(form.replace("%s", value) for value in values or [""]).replace("\\n", "\n")
+    return _unescaped("".join(form.replace("%s", value) for value in values or [""]))
+
+
+def _unescaped(text: str) -> str:
+    return "\\".join(part.replace("\\n", "\n") for part in text.split("\\\\"))
 
 
 def filter_of(program: str, words: list[str]) -> Filter | None:
