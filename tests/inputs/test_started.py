@@ -5,6 +5,7 @@ import pytest
 from stackpin._commands.check import check
 from stackpin._core.errors import InputError
 from stackpin._core.target import TargetSpec
+from stackpin._inputs.exact import read_lock
 from stackpin._output.check import check_summary
 
 IMAGE = "vllm/vllm-openai:v0.8.5"
@@ -258,3 +259,13 @@ def test_a_server_beside_a_container_is_judged_or_named(stacks):
 def test_cards_are_too_few_only_if_there_are_no_others(stacks, start, is_short):
     text = "export CUDA_VISIBLE_DEVICES=0\n" + start.replace("SERVE", "vllm serve a/b -tp 2")
     assert ("model-split" in errors(*stacks("run.sh", text, image=IMAGE))) is is_short
+
+
+def test_verify_takes_a_scripts_own_packages_before_its_containers(matrix, write):
+    path = write("run.sh", f"pip install vllm==0.8.4\ndocker run {IMAGE}\n")
+    assert read_lock(path, matrix).select
+
+
+def test_an_option_is_no_value_of_an_unknown_switch(stacks):
+    (found,) = stacks("run.sh", "docker run --gpus all --new --env hunter2 $IMAGE")
+    assert "hunter2" not in f"{found.image} {found.findings}"

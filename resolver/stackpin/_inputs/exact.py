@@ -25,6 +25,8 @@ def read_lock(path: str | Path, matrix: Matrix) -> ParsedInput:
     """Read a file of any format that `check` reads. "-" is standard input."""
     name, text = display_name(path), read_text(path)
     found = read_content(text, name, matrix)
+    if found and found[0].containers:  # a script's own packages come before its containers
+        found = found[:1] if found[0].select else found[1:] or found
     if len(found) > 1:
         raise InputError(f"{printable(name)} holds {len(found)} environments; verify takes one")
     if not found or not (found[0].select or found[0].image or found[0].findings):

@@ -97,7 +97,7 @@ def _taken_apart(arguments: Sequence[Argument], matrix: Matrix) -> tuple[Call, b
             names_image = names_image or bool(re.search("(?i)image|img", name))
         elif name[1:2] != "-" and name[2:] and not _SWITCH.fullmatch(name):
             options.append((name[:2], words[at][2:].removeprefix("="), location))
-        elif equals or _SWITCH.fullmatch(name):
+        elif equals or _SWITCH.fullmatch(name) or "".join(words[at + 1 : at + 2])[:2] == "--":
             options.append((name, value, location))
         else:
             at += 1
