@@ -80,6 +80,8 @@ def read_stacks(matrix, write):
         ("RUN paddlex --install hpi-gpu", "note: what `paddlex --install hpi-gpu`"),
         (f"RUN pip install -U torch --extra-index-url {CU118}", f"input names `{CU118}`"),
         ("RUN pip install vllm --extra-index-url https://vllm.test/abc", "input names"),
+        ("RUN python a_install.py | sh", "what `python a_install.py | sh` installs"),
+        ("RUN pip install" + "".join(f" -r https://a.test/{n}" for n in "abc"), "2 more remote"),
         ("RUN hatch run serve", "what `hatch run serve` installs"),
         ("RUN conda install --only-deps pytorch", "`--only-deps` is not followed"),
         (
@@ -264,3 +266,12 @@ def test_compose_finds_a_lower_case_dockerfile_and_its_platform(matrix, write):
 def test_the_first_arguments_know_the_platform(said):
     stage = "FROM python:3.11 AS amd64\nRUN pip install torch==2.4.0"
     assert said(f"ARG F=${{TARGETARCH}}\n{stage}\nFROM $F").startswith("torch2.4.0/ assumed")
+
+
+def test_a_listing_is_no_test(read_stacks):
+    assert len(read_stacks(f"{START}RUN ls -l /a && pip install torch==2.6.0; true")) == 1
+
+
+def test_what_is_injected_into_a_folders_tool_stays_with_it(read_stacks):
+    text = "FROM python:3.11\nCOPY . .\nRUN pip install b; pipx install .; pipx inject a vllm"
+    assert len(read_stacks(text)) == 1

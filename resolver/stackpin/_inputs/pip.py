@@ -168,8 +168,12 @@ def unnamed_findings(found: RequirementsFile, is_lock: bool = False) -> Iterator
 
     A lock lists its own project's dependencies, so there `-e .` needs no report.
     """
+    remote = [line for line in found.unnamed if line.text.startswith("-r http")]
+    if merged := set(remote) if len(remote) > 2 else set():
+        message = f"what `{remote[0].text}` and {len(remote) - 1} more remote lists install"
+        yield unread_finding(f"{message} is not known, so it is not judged", remote[0].location)
     for line in (*found.unnamed, *found.invalid):
-        if not (is_lock and _OWN_PROJECT.fullmatch(line.text)):
+        if not (line in merged or (is_lock and _OWN_PROJECT.fullmatch(line.text))):
             yield unread_finding(unknown_install(line.text), line.location)
     for line in found.ignored[:1]:
         message = f"pip ignores {line.text} after a requirement, and so does this check"

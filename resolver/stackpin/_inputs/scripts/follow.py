@@ -103,7 +103,9 @@ _EXPORTS_ALL = "(set -a)"  # likewise
 _SHELLS = ("sh", "bash", "dash", "zsh", "su", "runuser")
 _TESTS = ("[", "[[", "test")
 # Their failure is an answer. Any other command is taken to succeed, or the build would stop.
-_ASKS = re.compile(r"(?:command -v|which|type|hash|grep|nvidia-smi|nvcc|ls|compgen|pip3? show)\b")
+_ASKS = re.compile(
+    r"(?:command -v|which|type|hash|grep|nvidia-smi|nvcc|ls(?! -l)|compgen|pip3? show)\b"
+)
 _BEARS_ON_PACKAGES = re.compile(
     r"(?:\b(?:pip[x0-9.]*+|uv|poetry|pdm|pipenv|conda|(?:micro)?mamba|setup\.py)|\$\S++) "
     r".{0,200}?\b(?:(?:un)?install|sync|add|create|update|develop)\b"
@@ -344,6 +346,8 @@ class Script(Struct):
             at = place.locate(next(word for words in commands for word in words).offset)
             if not gpu_programs.downloaded(" ".join(texts).split(), at, self.installs.matrix):
                 self.installs.findings.append(download_finding(written, at, self.installs.matrix))
+        elif re.fullmatch(r"python\S* [^|]*install[^|]*\| (?:ba)?sh", written[:2000]):
+            self.installs.not_followed(written, place.locate(commands[0][0].offset))
         if isinstance(status, _Open) and len(texts) > 1:
             text = " | ".join(texts)
             status = bool(re.search(r"\binstall .*\| tee ", text)) or status._replace(command=text)

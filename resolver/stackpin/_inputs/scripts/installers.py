@@ -151,16 +151,13 @@ def python_tool(
         # Poetry writes name@1.2 for name==1.2.
         names = [(re.sub(r"@(?=[0-9])", "==", word), at) for word, at in call.names]
         first = len(installs.steps)
-        is_apart = call.action in _TOOLS and any(_has_stack(w, installs) for w, _ in names)
-        if is_apart:
+        venv = _tool_environment(installs, arguments, words) if call.action in _TOOLS else ""
+        if venv:
             installs.new_environment()
         _pip(installs, "install", replace(call, names=names), variables)
-        if is_apart:
-            venv = re.split(r"[^\w.-]", (parse_call(arguments).names or names)[0][0])[0]
-            installs.made, installs.without_pip = (
-                installs.made | {venv},
-                installs.without_pip | {venv},
-            )
+        if venv:
+            installs.made |= {venv}
+            installs.without_pip |= {venv}
             installs.place_in(venv, first)
     elif call.action in _PROJECT_LOCKS:
         _sync(installs, call, variables)
@@ -190,9 +187,14 @@ def _was_in_passing(installs: Installs) -> bool:
     return is_named and not is_moved
 
 
-def _has_stack(word: str, installs: Installs) -> bool:
-    name = re.split(r"[^\w.-]", word)[0]
-    return is_gpu_package(word, installs.matrix) or name in dependents(installs.matrix)
+def _tool_environment(installs: Installs, arguments: list[Argument], words: list[str]) -> str:
+    """The application's name, if it gets GPU packages. A folder's name is not known here."""
+    call, known = parse_call(arguments), dependents(installs.matrix)
+    app, *names = (re.split(r"[^\w.-]", w)[0] for w in (*(w for w, _ in call.names), "", *words))
+    by_name = (each for each in installs.commands if "pipx install " in each)
+    if call.action == "pipx inject" and not any(f" {app}" in each for each in by_name):
+        return ""
+    return app if any(is_gpu_package(n, installs.matrix) or n in known for n in names) else ""
 
 
 def _pipx(arguments: list[Argument]) -> Call:
