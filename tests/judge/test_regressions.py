@@ -516,3 +516,24 @@ def test_a_model_that_takes_another_path_is_spared(matrix, case, vllm, fails, ru
     pins = stack(f"vllm=={vllm}", launch=Launch.of(flags))
     assert severity(judge_for(matrix, "b200", fails), matrix, rule, pins)
     assert not severity(judge_for(matrix, "b200", runs), matrix, rule, pins)
+
+
+@pytest.mark.parametrize(
+    ("rule", "model_type", "wrong", "right"),
+    [
+        ("transformers-deepseek-tokenizer", "deepseek_v3", "5.3.0", "5.2.0"),
+        ("transformers-deepseek-tokenizer", "deepseek_v3", "5.6.0", "5.5.4"),
+        ("transformers-olmo2-tokenizer", "olmo2", "5.6.0", "5.5.4"),
+    ],
+)
+def test_a_tokenizer_is_wrong_in_some_releases_only(matrix, rule, model_type, wrong, right):
+    judge = judge_for(matrix, "a100", dense(model_type))
+    assert severity(judge, matrix, rule, stack(f"transformers=={wrong}")) == "warning"
+    assert not severity(judge, matrix, rule, stack(f"transformers=={right}"))
+
+
+@pytest.mark.parametrize(("complete", "expected"), [(False, "warning"), (True, None)])
+def test_only_a_complete_list_rules_out_an_optional_package(matrix, complete, expected):
+    pins = stack("torch==1.10.0", "setuptools==60.0.0", complete=complete)
+    judge = judge_for(matrix, "v100", dense())
+    assert severity(judge, matrix, "torch-tensorboard-distutils", pins) == expected
