@@ -45,7 +45,6 @@ class Check(Struct, forbid_unknown_fields=True):
 
 class Spec(Struct, forbid_unknown_fields=True):
     since: str
-    checked_since: str
     soon: int
     precautions: list[str]
     packages: list[str]
@@ -153,7 +152,7 @@ def main() -> None:
         every = sorted({*spec.packages, *spec.checks})
         for name in (n for n in sys.argv[1:] or every if n in every):
             is_library = name in spec.packages
-            files = dict(files_of(index, name, spec.since if is_library else spec.checked_since))
+            files = dict(files_of(index, name, spec.since))
             found = pool.map(partial(bounds_of, sources, spec, name), files.values())
             releases = {v: each for v, each in zip(files, found, strict=True) if each is not None}
             days = {v: date.fromisoformat((files[v].uploaded or "9999-01-01")[:10]) for v in files}

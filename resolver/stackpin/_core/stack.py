@@ -156,6 +156,7 @@ class Stack(Struct, frozen=True):
     adds_no_compiler: bool = False  # it is a Dockerfile's, and no step of that may install one
     resolved_together: bool = False  # one install command asks for all its pins
     is_planned: bool = False  # it is yet to be installed, unlike a listing or a dump
+    has_ranges: bool = False  # its input leaves some release open, so it is no listing
     has_unread: bool = False  # some packages' requirements were not read
     removed: frozenset[str] = frozenset()  # uninstalled, so its image no longer holds them
     builders: tuple["Stack", ...] = ()  # those that built the engines that it loads

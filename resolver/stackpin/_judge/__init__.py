@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 from packaging.version import Version
 
-from stackpin._core.finding import NONE_ACCEPTED, Accepted, Finding, errors
+from stackpin._core.finding import NONE_ACCEPTED, Accepted, Finding, by_severity, errors
 from stackpin._core.needs import Need
 from stackpin._core.remedy import Remedy
 from stackpin._core.stack import SOME_TOOLKIT, AddedRequirement, Launch, Pin, Stack
@@ -113,6 +113,11 @@ class Judge:
             if errors(found):
                 settled = self._context(pick_versions(self.target, stack, self.matrix)[0])
                 found = without_sequels(self.with_remedies(stack, found), stack, settled)
+            if not stack.complete:
+                from stackpin._judge.fresh_install import fresh_findings
+
+                fresh = fresh_findings(self._context(self.settled(stack)), found)
+                found = by_severity([*found, *fresh])
             joined = with_bounds_joined(found)
             return [with_needed_python(finding, self.target, self.matrix) for finding in joined]
 

@@ -17,6 +17,23 @@ class _File(Struct, forbid_unknown_fields=True):
     releases: list[DatedRelease]  # final, and not yanked
 
 
+class _Listed(Struct):
+    dated: list[str] = []
+    precautions: list[str] = []
+
+
+def left_open(matrix: Matrix, guarded: bool = True) -> list[str]:
+    """The packages that were read, each before those that it requires.
+
+    `guarded`: also those that projects cap as a precaution."""
+    listed = matrix.once(_listed)
+    return [name for name in listed.dated if guarded or name not in listed.precautions]
+
+
+def _listed(matrix: Matrix) -> _Listed:
+    return next((read(path, _Listed) for path in matrix.paths("libraries.toml")[-1:]), _Listed())
+
+
 def dated_path(package: str) -> str:
     return f"measured/dated/{package}.json"
 

@@ -1,0 +1,187 @@
+"""What breaks if the input is installed today, with the newest of what it leaves open?
+
+Pins that worked when they were written fail later, as `diffusers==0.25.0` does on a new
+huggingface-hub. The picks follow the bounds that the matrix knows, so a finding only warns.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from stackpin._core.finding import Finding, errors
+from stackpin._core.markers import DEFAULT_PYTHON, marker_environment, marker_holds
+from stackpin._core.remedy import ChangePins, PinChange, Remedy
+from stackpin._core.requirements import exclusive, name_of, parse
+from stackpin._core.stack import Pin
+from stackpin._judge.checks.bounds import is_overridden
+from stackpin._judge.checks.imports import check_imports
+from stackpin._judge.checks.libraries import with_libraries
+from stackpin._judge.checks.rules import check_rules
+from stackpin._judge.context import Context
+from stackpin._judge.identify import breaks_bound
+from stackpin._matrix.builds import find_build
+from stackpin._matrix.dated import left_open, release_days
+from stackpin._matrix.libraries import libraries, library_bounds
+from stackpin._matrix.missing_names import missing_names
+from stackpin._matrix.packages import is_tracked
+
+_TRIALS = 60
+
+
+def fresh_findings(context: Context, known: list[Finding]) -> Iterator[Finding]:
+    """One for each pick, unless `known` has one about that pair. Ranges are at their releases."""
+    stack = context.stack
+    image = context.image
+    is_filled = stack.image and not (image and (image.holds_only_torch or not image.holds_packages))
+    if stack.complete or is_filled or not (picks := _Picker(context).picks()):
+        return
+    done: set[str] = set()
+    for finding in _errors_with(context, picks):
+        name = next((name for name in reversed(finding.packages[:2]) if name in picks), None)
+        if name and name not in done and not any(_covers(other, finding) for other in known):
+            done.add(name)
+            found = finding.only_if(f"{name}, which is not pinned, is at its newest")
+            found = replace(found, remedies=_with_cap(context, picks, name, finding))
+            # A list of exact pins may be a part of an environment that works.
+            yield (
+                found
+                if picks[name].command or stack.has_ranges
+                else replace(found, severity="note")
+            )
+
+
+def _errors_with(context: Context, picks: Mapping[str, Pin]) -> tuple[Finding, ...]:
+    stack = replace(context.stack, pins={**context.stack.pins, **picks})
+    picked = Context(context.target, stack, context.matrix)
+    return errors(with_libraries(picked, [*check_rules(picked), *check_imports(picked)]))
+
+
+def _covers(other: Finding, finding: Finding) -> bool:
+    is_enough = other.id == finding.id or other.severity != "note"
+    return is_enough and set(finding.packages[:2]) <= set(other.packages)
+
+
+def _with_cap(
+    context: Context, picks: Mapping[str, Pin], name: str, finding: Finding
+) -> tuple[Remedy, ...]:
+    """To hold back the pick is a smaller change than to move a pin."""
+    changes = (c for r in finding.remedies if isinstance(r, ChangePins) for c in r.changes)
+    if any(change.package == name for change in changes):
+        return finding.remedies
+    pick = picks[name]
+    older = (
+        v
+        for v in _in_range(context, pick.name, pick.specifier)
+        if pick.version and v < pick.version
+    )
+    for version in islice(older, _TRIALS):
+        left = _errors_with(context, {**picks, name: replace(pick, version=version)})
+        if not any(name in each.packages[:2] for each in left):
+            cap = PinChange.into(name, None, SpecifierSet(f"<={version}"))
+            return (ChangePins((cap,)), *finding.remedies)
+    return finding.remedies
+
+
+def _in_range(context: Context, name: str, wanted: SpecifierSet) -> list[Version]:
+    """Newest first."""
+    torch = context.torch and context.torch.version
+    build = (
+        find_build(context.matrix, "torch", Version(torch.public), context.target.cpu)
+        if torch
+        else None
+    )
+    pythons = (build and build.pythons) or (DEFAULT_PYTHON,)
+    # Where an old torch rules out the usual Python, its oldest assumes the least.
+    python = context.target.python or (DEFAULT_PYTHON if DEFAULT_PYTHON in pythons else pythons[0])
+    return list(wanted.filter(release_days(context.matrix, name, python)))[::-1]
+
+
+def _has_cap(wanted: SpecifierSet) -> bool:
+    return any(each.operator in ("<", "<=", "==", "~=") for each in wanted)
+
+
+class _Picker:
+    """Takes each library's newest release that fits the pins, and the picks before it."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._matrix = context, context.matrix
+        self._environment = marker_environment(context.target)
+        self._ranges: dict[str, SpecifierSet] = {}
+        self._brought_by: dict[str, Pin] = {}
+        self._picks: dict[str, Pin] = {}
+
+    def picks(self) -> dict[str, Pin]:
+        stack = self._context.stack
+        for pin in stack.pins.values():
+            if pin.version and self._is_resolved(pin):
+                self._take(pin)
+        image = self._context.image
+        is_held = (image and image.holds_packages) or any(map(self._may_cap, stack.pins.values()))
+        names = left_open(self._matrix, guarded=not is_held)
+        # An old release holds back what it requires, and so whatever else needs that.
+        for name in sorted(names, key=lambda name: not _has_cap(self._wanted(name))):
+            stated, root = stack.pins.get(name), self._brought_by.get(name)
+            if stated is None and root:
+                stated = Pin(name, None, location=root.location, command=root.command)
+            if stated and self._is_open(stated) and (version := self._newest(stated)):
+                self._picks[name] = replace(stated, version=version)
+                self._take(self._picks[name])
+            elif stated and not stated.version:
+                break  # what it asks of the rest is not known
+        return self._picks
+
+    def _is_resolved(self, pin: Pin) -> bool:
+        root = self._context.root(pin)
+        is_asked_for = root.command or self._context.stack.resolved_together
+        return bool(is_asked_for) and not (root.without_dependencies or root.is_conda)
+
+    def _is_open(self, pin: Pin) -> bool:
+        is_plain = not (pin.version or pin.variant or any(each.url for each in pin.origins))
+        is_kept = is_overridden(self._context.member(pin), self._context.stack.overrides)
+        return is_plain and not is_kept and self._is_resolved(pin)
+
+    def _wanted(self, name: str) -> SpecifierSet:
+        stated = self._context.stack.pins.get(name) or Pin(name, None)
+        return stated.specifier & self._ranges.get(name, SpecifierSet())
+
+    def _newest(self, pin: Pin) -> Version | None:
+        versions = _in_range(self._context, pin.name, self._wanted(pin.name))
+        return next((v for v in versions if all(map(self._fits, self._needs(pin.name, v)))), None)
+
+    def _may_cap(self, pin: Pin) -> bool:
+        """Whether it is held to an old release, whose bounds are not known."""
+        is_old = pin.version or _has_cap(pin.specifier)
+        is_read = pin.name in libraries(self._matrix) or is_tracked(pin.name, self._matrix)
+        return bool(is_old) and not (
+            is_read or pin.implied_by or pin.name in left_open(self._matrix)
+        )
+
+    def _fits(self, need: Requirement) -> bool:
+        name = name_of(need)
+        there = self._picks.get(name) or self._context.stack.pins.get(name)
+        if there and breaks_bound(self._context.member(there), need):
+            return False
+        return not exclusive(need.specifier, self._ranges.get(name, SpecifierSet()))
+
+    def _needs(self, name: str, version: Version) -> list[Requirement]:
+        around = library_bounds(self._matrix, name, version)
+        own = (b for bounds in around for b in bounds if not (b.added_in or b.when))
+        needs = (parse(bound.requires) for bound in own)
+        return [each for each in needs if marker_holds(each.marker, self._environment)]
+
+    def _take(self, pin: Pin) -> None:
+        assert pin.version
+        needs = self._needs(pin.name, pin.version)
+        if declared := self._context.declared(self._context.member(pin)):
+            needs += (each for name in left_open(self._matrix) for each in declared.on(name))
+        # A library's record lacks the requirements that have no bound, but its imports show them.
+        imports = missing_names(self._matrix, pin.name, pin.version) if needs else ()
+        needs += (parse(each.dependency) for each in imports if each.is_unconditional)
+        for need in needs:
+            name = name_of(need)
+            self._ranges[name] = self._ranges.get(name, SpecifierSet()) & need.specifier
+            self._brought_by.setdefault(name, self._context.root(pin))

@@ -1,0 +1,52 @@
+"""What fails if the libraries that an input leaves open are at their newest."""
+
+import pytest
+
+from stackpin._commands.check import check
+from stackpin._core.target import TargetSpec
+
+
+@pytest.fixture
+def fresh(matrix, tmp_path):
+    def run(text, name="requirements.txt"):
+        (path := tmp_path / name).write_text(text if "\n" in text else text.replace(" ", "\n"))
+        (stack,) = check([path], TargetSpec.of(gpus=["a100"], python="3.10"), matrix).stacks
+        return {each.id: each for each in stack.findings if "is not pinned" in each.message}
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("pins", "expected"),
+    [
+        ("diffusers==0.25.0 huggingface-hub", {"diffusers-hub-cached-download": "warning"}),
+        ("diffusers==0.25.0 torch==2.6.0", {"diffusers-hub-cached-download": "note"}),
+        ("diffusers==0.25.0 huggingface-hub<0.26", {}),
+        ("torch==2.1.2 numpy", {"torch-numpy-2": "warning"}),
+        ("torch==2.1.2 numpy scipy==1.10.1", {}),  # its bounds are not known
+        ("torch==2.1.2 numpy numba==0.58.1", {}),
+        ("torch==2.8.0 datasets transformers<5 huggingface-hub", {}),
+        ("torch transformers peft trl accelerate datasets diffusers", {}),
+    ],
+)
+def test_an_open_library_is_taken_at_its_newest(fresh, pins, expected):
+    assert {id: each.severity for id, each in fresh(pins).items()} == expected
+
+
+def test_the_fix_holds_back_what_is_open(fresh):
+    (found,) = fresh("transformers==4.37.2 peft torch==2.3.1").values()
+    assert "peft<=" in found.fix
+    assert not fresh(f"transformers==4.37.2 {found.fix.split()[1].rstrip(',.')} torch==2.3.1")
+
+
+@pytest.mark.parametrize(
+    ("image", "steps", "expected"),
+    [
+        ("python:3.10", "torch==2.1.2 numpy", ["torch-numpy-2"]),
+        ("pytorch/pytorch:2.1.2-cuda12.1-cudnn8-runtime", "numpy", []),
+        ("python:3.10", "--no-deps diffusers==0.25.0 torch==2.6.0", []),
+        ("vllm/vllm-openai:v0.5.0", "diffusers==0.25.0", []),
+    ],
+)
+def test_what_an_image_may_hold_is_not_taken_anew(fresh, image, steps, expected):
+    assert list(fresh(f"FROM {image}\nRUN pip install {steps}\n", "Dockerfile")) == expected
