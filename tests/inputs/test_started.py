@@ -269,3 +269,28 @@ def test_verify_takes_a_scripts_own_packages_before_its_containers(matrix, write
 def test_an_option_is_no_value_of_an_unknown_switch(stacks):
     (found,) = stacks("run.sh", "docker run --gpus all --new --env hunter2 $IMAGE")
     assert "hunter2" not in f"{found.image} {found.findings}"
+
+
+RUN = f"docker run -i --gpus all {IMAGE} --model a/b --dtype"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"if nvidia-smi | grep -q T4; then\n{RUN} half\nelse\n{RUN} bfloat16\nfi", []),
+        ("pip install vllm==0.8.5\ncat <<EOF\nvllm serve a/b --dtype bfloat16\nEOF", []),
+        (
+            f"docker run -i --gpus all --entrypoint bash {IMAGE} <<EOF\n"
+            "vllm serve a/b --dtype bfloat16\nEOF",
+            ["bf16-vllm"],
+        ),
+    ],
+)
+def test_only_what_surely_starts_is_an_error(stacks, text, expected):
+    found = stacks("run.sh", f"#!/bin/bash\n{text}\n")
+    assert [id for each in found for id in errors(each)] == expected
+
+
+def test_a_reports_docker_run_is_read_beside_its_packages(stacks):
+    text = f"It's this:\n```\nvllm 0.8.5\ntorch 2.6.0\n```\nI ran\n```\n{RUN} bfloat16\n```\n"
+    assert [errors(each) for each in stacks("report.md", text)] == [[], ["bf16-vllm"]]

@@ -1,6 +1,7 @@
 """Read a script once for each way that its undecided tests can go."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
@@ -74,7 +75,11 @@ def in_every_branch(read: Callable[[Choices], ParsedInput]) -> ParsedInput:
         for each in dict.fromkeys(chain(*built_in))
     )
     first = replace(first, venvs=venvs, torch_in_doubt=in_doubt, compilations=compilations)
-    containers = tuple(dict.fromkeys(run for _, parsed in readings for run in parsed.containers))
+    runs = Counter(run for _, parsed in readings for run in dict.fromkeys(parsed.containers))
+    containers = tuple(
+        run if count == len(readings) else replace(run, may_not_run=True)
+        for run, count in runs.items()
+    )
     launch = in_common([parsed.launch for _, parsed in readings if parsed.launch.args])
     first = replace(first, containers=containers, launch=launch or first.launch)
     return replace(first, select=select, target=target, findings=tuple(shared), branches=branches)

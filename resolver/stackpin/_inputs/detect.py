@@ -73,8 +73,11 @@ _INSTALL = (
     r"|\A#!(?s:.*?)^[ \t]*+(?:uv sync|poetry install|conda env create)\b"
 )
 _SERVE = r"(?:\b\w++[ -]serve|-m \w++\.(?:entrypoints|launch_server)\S*+)(?= )(?:\\[ \t]*+\n|.)*+"
-_START = rf"\b(?:docker|podman|nerdctl)(?: container)? run\b|{_SERVE}"
-_SAYS = r"(?m)^[ \t]*+(?:#|echo |printf ).*+"
+_RUN = r"\b(?:docker|podman|nerdctl)(?: container)? run\b"
+_START = f"{_RUN}|{_SERVE}"
+_SAYS = (
+    r"""(?m)^[ \t]*+(?:(?:#|echo |printf ).*+|cat <<-?["']?(\w++)["']?\n(?s:.{0,9999}?)^\s*\1$)"""
+)
 _ASSIGNMENT = (
     r"""^[ \t]*+(?:export )?(\w++)=((?:"[^"\n]*+"|'[^'\n]*+'|[^\s;])*+)[ \t]*+(?:#.*+)?$"""
 )
@@ -411,7 +414,7 @@ def _read_mixed(
     from_a_tool = dump.target.gpus or dump.target.driver or dump.format not in _AMBIGUOUS_FORMATS
     is_script = _is_script(source)
     if dump.select and (from_a_tool or not stated) and not is_script:
-        return _with_launch(dump, with_prompts)
+        return _with_containers(_with_launch(dump, with_prompts), with_prompts, matrix)
     starts = not (stated or from_a_tool) and source.search(_START)
     if starts or source.search(_INSTALL) or (not stated and "install " in with_prompts.text):
         from stackpin._inputs.scripts.reader import read_script
@@ -422,7 +425,11 @@ def _read_mixed(
         if script.launch.args or script.containers or not script.select:
             return script
         # Another program, such as tmux, may start it. What a script only says starts nothing.
-        run = re.sub(_SAYS, "", with_prompts.text) if is_script else with_prompts.text
+        run = (
+            re.sub(_SAYS, lambda said: "\n" * said[0].count("\n"), with_prompts.text)
+            if is_script
+            else with_prompts.text
+        )
         return _with_launch(script, Source(run, source.name))
     if from_a_tool:
         return dump
@@ -466,6 +473,17 @@ def _with_launch(parsed: ParsedInput, source: Source) -> ParsedInput:
     args = tuple(each.strip("\"'`") for word in words for each in expand(word, variables).split())
     launch = Launch(args, parsed.launch.env)
     return replace(parsed, launch=launch, launch_location=source.at(shown[words]))
+
+
+def _with_containers(dump: ParsedInput, source: Source, matrix: Matrix) -> ParsedInput:
+    """A report may show its `docker run` among sentences, which no shell could read."""
+    if not source.search(rf"^[ \t]*+(?:sudo )?{_RUN}"):
+        return dump
+    from stackpin._inputs.scripts.reader import read_script
+
+    kept = rf"(?m)^([ \t]*+(?:sudo )?{_RUN}(?:\\[ \t]*+\n|.)*+)|^.++"
+    commands = Source(re.sub(kept, r"\1", source.text), source.name)
+    return replace(dump, containers=read_script(commands, _read_named_lock, matrix).containers)
 
 
 def _assigned_once(source: Source) -> dict[str, str]:

@@ -110,6 +110,8 @@ class ContainerRun(Struct, frozen=True):
     exported: tuple[tuple[str, str], ...]
     top: str  # the project's folder on the disk
     workdir: str  # the script's, with `top` as the root
+    may_not_run: bool
+    input: str = ""  # the text on its standard input
 
 
 class BuildFlags(Struct, frozen=True):
@@ -165,6 +167,7 @@ class ParsedInput(Struct, frozen=True):
     hides_image: bool = False  # its environment does not see the image's packages
     torch_in_doubt: bool = False  # a step that is not followed may have picked another torch
     python_in_doubt: bool = False  # the build may bring another Python than its image's
+    may_not_run: bool = False  # a container in a branch that its script leaves open
     image: str | None = None
     image_location: Location | None = None
     service_without_gpu: bool = False  # a Compose service that shows no sign of using a GPU

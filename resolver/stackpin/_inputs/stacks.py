@@ -259,6 +259,8 @@ def with_doubt(
     finding: Finding, parsed: ParsedInput, selected: InputStack, matrix: Matrix
 ) -> Finding:
     """An error about a torch that may be another only warns. An engine holds its own in place."""
+    if parsed.may_not_run:
+        return finding.only_if("its branch runs")
     if parsed.python_in_doubt and finding.kind is kinds.PYTHON:
         return finding.only_if("the build brings no other Python")
     stack, notes = selected.stack, (f for f in selected.findings if f.kind is kinds.IMPLIED_PINS)

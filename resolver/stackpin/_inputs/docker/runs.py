@@ -63,9 +63,12 @@ def _read(run: ContainerRun, read_file: ReadFile, matrix: Matrix) -> ParsedInput
         return None
     mounts = dict(_mounts(call))
     entrypoints = call.values("--entrypoint")
+    words = [word for word, _ in command]
+    if run.input and re.search(r"\b(?:ba)?sh(?: -s)?$", " ".join([*entrypoints[-1:], *words])):
+        words = [*words[: words.index("-s") if "-s" in words else None], "-c", run.input]
     options = BuildOptions(
         entrypoint=entrypoints[-1].split() if entrypoints else None,
-        command=[word for word, _ in command] or None,
+        command=words or None,
         environment=environment,
         mounts={
             path: to for to, source in mounts.items() if source and (path := _on_disk(source, run))
@@ -79,7 +82,7 @@ def _read(run: ContainerRun, read_file: ReadFile, matrix: Matrix) -> ParsedInput
     parsed = started(parsed, options, call.location, small_shm=not has_shm)
     parsed = with_unjudged(parsed, mounts, None, call.location)
     target = TargetSpec(cpu=cpu_of(" ".join(call.values("--platform")))).over(parsed.target)
-    return replace(parsed, target=target, reserved_cards=_cards(call))
+    return replace(parsed, target=target, reserved_cards=_cards(call), may_not_run=run.may_not_run)
 
 
 def _taken_apart(arguments: Sequence[Argument], matrix: Matrix) -> tuple[Call, bool]:

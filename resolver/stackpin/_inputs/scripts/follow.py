@@ -597,7 +597,7 @@ class Script(Struct):
             del self.variables[name]
             self.variables |= {name: f"${name}"} if place.may_not_run else {}
         if program not in self.functions:
-            self._starts(arguments, assigned, place)
+            self._starts(arguments, assigned, place, given)
         if words[:2] == ["set", "--"]:
             self._set_arguments(words[2:])
         elif program == "shift":
@@ -653,7 +653,13 @@ class Script(Struct):
             built = engine_folders(words, self.installs.matrix)
             self.engine_folders += tuple(map(self.files.path, built))
 
-    def _starts(self, arguments: list[Argument], assigned: dict[str, str], place: _Place) -> None:
+    def _starts(
+        self,
+        arguments: list[Argument],
+        assigned: dict[str, str],
+        place: _Place,
+        given: Written | None,
+    ) -> None:
         words = [word for word, _ in arguments]
         is_container = starts_container(words)
         if not (is_container or starts_server(words, self.installs.matrix)):
@@ -662,7 +668,8 @@ class Script(Struct):
         env = {name: value for name, value in self.variables.items() if name in names} | assigned
         if is_container:
             top, folder = self.files.contexts[0], self.files.workdir
-            self.containers += (ContainerRun(tuple(arguments), tuple(env.items()), top, folder),)
+            run = ContainerRun(tuple(arguments), tuple(env.items()), top, folder, place.may_not_run)
+            self.containers += (replace(run, input=given.text) if given else run,)
         else:
             self.servers += (Start(tuple(words), env, arguments[0][1], place.may_not_run),)
 
