@@ -5,6 +5,8 @@ import pytest
 from stackpin._commands.check import check
 from stackpin._core.target import TargetSpec
 
+HUB = "transformers-hub-1"
+
 
 @pytest.fixture
 def fresh(matrix, tmp_path):
@@ -46,6 +48,11 @@ def test_the_fix_holds_back_what_is_open(fresh):
         ("pytorch/pytorch:2.1.2-cuda12.1-cudnn8-runtime", "numpy", []),
         ("python:3.10", "--no-deps diffusers==0.25.0 torch==2.6.0", []),
         ("vllm/vllm-openai:v0.5.0", "diffusers==0.25.0", []),
+        ("vllm/vllm-openai:v0.8.5", "transformers", []),
+        ("vllm/vllm-openai:v0.8.5", "-U transformers", ["vllm-transformers-5-tokenizer"]),
+        ("python:3.10", "-U transformers==4.57.1 huggingface-hub", []),
+        ("python:3.10", "transformers==4.57.1 && pip install huggingface-hub", []),
+        ("python:3.10", "transformers==4.57.1 && pip install -U huggingface-hub", [HUB]),
     ],
 )
 def test_what_an_image_may_hold_is_not_taken_anew(fresh, image, steps, expected):

@@ -60,6 +60,7 @@ from stackpin._inputs.requirements import (
 )
 from stackpin._inputs.text import Source
 from stackpin._matrix.engines import engine_of
+from stackpin._matrix.images import describe_image
 from stackpin._matrix.packages import is_tracked
 from stackpin._matrix.store import Matrix
 from stackpin._matrix.wheels import wheel_table
@@ -278,10 +279,13 @@ def installed_after(steps: Sequence[InstallStep], context: InstallContext) -> li
     conflicting: list[Pin] = []
     uninstalled: set[str] = set()
     releases: dict[str, Pin] = {}
+    base = describe_image(context.matrix, context.image)
+    may_hold_packages = context.image and (base is None or base.holds_packages)
     for number, step in enumerate(steps, 1):
         wanted, conflicts = merge_by_name(step.select(context))
         conflicting += (each for pair in conflicts for each in pair)
         found = replace(context, image=None) if step.hides_image else context
+        step = step if may_hold_packages else replace(step, hides_image=False)
         if step.replaces_all:
             uninstalled.update(present)
             present, releases = {}, {}

@@ -35,9 +35,7 @@ _TRIALS = 60
 def fresh_findings(context: Context, known: list[Finding]) -> Iterator[Finding]:
     """One for each pick, unless `known` has one about that pair. Ranges are at their releases."""
     stack = context.stack
-    image = context.image
-    is_filled = stack.image and not (image and (image.holds_only_torch or not image.holds_packages))
-    if stack.complete or is_filled or not (picks := _Picker(context).picks()):
+    if stack.complete or not (picks := _Picker(context).picks()):
         return
     done: set[str] = set()
     for finding in _errors_with(context, picks):
@@ -104,13 +102,17 @@ def _has_cap(wanted: SpecifierSet) -> bool:
     return any(each.operator in ("<", "<=", "==", "~=") for each in wanted)
 
 
+def _is_renewed(pin: Pin) -> bool:
+    return bool(pin.command) and pin.upgrades
+
+
 class _Picker:
     """Takes each library's newest release that fits the pins, and the picks before it."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._matrix = context, context.matrix
         self._environment = marker_environment(context.target)
-        self._ranges: dict[str, SpecifierSet] = {}
+        self._bounds: dict[str, list[tuple[int | None, SpecifierSet]]] = {}  # each by its command
         self._brought_by: dict[str, Pin] = {}
         self._picks: dict[str, Pin] = {}
 
@@ -119,9 +121,7 @@ class _Picker:
         for pin in stack.pins.values():
             if pin.version and self._is_resolved(pin):
                 self._take(pin)
-        image = self._context.image
-        is_held = (image and image.holds_packages) or any(map(self._may_cap, stack.pins.values()))
-        names = left_open(self._matrix, guarded=not is_held)
+        names = self._names()
         # An old release holds back what it requires, and so whatever else needs that.
         for name in sorted(names, key=lambda name: not _has_cap(self._wanted(name))):
             stated, root = stack.pins.get(name), self._brought_by.get(name)
@@ -134,23 +134,40 @@ class _Picker:
                 break  # what it asks of the rest is not known
         return self._picks
 
+    def _names(self) -> list[str]:
+        """An image may hold any of them, and a package that was not read may cap some."""
+        stack, image = self._context.stack, self._context.image
+        is_held = (image and image.holds_packages) or any(map(self._may_cap, stack.pins.values()))
+        free = left_open(self._matrix, guarded=not is_held)
+        if stack.image and not (image and (image.holds_only_torch or not image.holds_packages)):
+            free = []
+        renewed = [name for name, pin in stack.pins.items() if stack.image and _is_renewed(pin)]
+        return [name for name in left_open(self._matrix) if name in free or name in renewed]
+
     def _is_resolved(self, pin: Pin) -> bool:
         root = self._context.root(pin)
         is_asked_for = root.command or self._context.stack.resolved_together
         return bool(is_asked_for) and not (root.without_dependencies or root.is_conda)
 
     def _is_open(self, pin: Pin) -> bool:
-        is_plain = not (pin.version or pin.variant or any(each.url for each in pin.origins))
+        is_plain = not (pin.version or pin.variant or any(o.url for o in pin.origins))
         is_kept = is_overridden(self._context.member(pin), self._context.stack.overrides)
         return is_plain and not is_kept and self._is_resolved(pin)
 
     def _wanted(self, name: str) -> SpecifierSet:
         stated = self._context.stack.pins.get(name) or Pin(name, None)
-        return stated.specifier & self._ranges.get(name, SpecifierSet())
+        return stated.specifier & self._range(name, stated)
+
+    def _range(self, name: str, asking: Pin) -> SpecifierSet:
+        """What is installed anew is held only to the bounds of its own command."""
+        bounds = self._bounds.get(name, ())
+        own = (b for command, b in bounds if command == asking.command or not _is_renewed(asking))
+        return SpecifierSet(clause for bound in own for clause in bound)
 
     def _newest(self, pin: Pin) -> Version | None:
         versions = _in_range(self._context, pin.name, self._wanted(pin.name))
-        return next((v for v in versions if all(map(self._fits, self._needs(pin.name, v)))), None)
+        fitting = (v for v in versions if all(self._fits(n, pin) for n in self._needs(pin.name, v)))
+        return next(fitting, None)
 
     def _may_cap(self, pin: Pin) -> bool:
         """Whether it is held to an old release, whose bounds are not known."""
@@ -160,12 +177,13 @@ class _Picker:
             is_read or pin.implied_by or pin.name in left_open(self._matrix)
         )
 
-    def _fits(self, need: Requirement) -> bool:
+    def _fits(self, need: Requirement, asking: Pin) -> bool:
         name = name_of(need)
         there = self._picks.get(name) or self._context.stack.pins.get(name)
-        if there and breaks_bound(self._context.member(there), need):
+        is_held = there and (there.command == asking.command or not _is_renewed(asking))
+        if there and is_held and breaks_bound(self._context.member(there), need):
             return False
-        return not exclusive(need.specifier, self._ranges.get(name, SpecifierSet()))
+        return not exclusive(need.specifier, self._range(name, asking))
 
     def _needs(self, name: str, version: Version) -> list[Requirement]:
         around = library_bounds(self._matrix, name, version)
@@ -183,5 +201,6 @@ class _Picker:
         needs += (parse(each.dependency) for each in imports if each.is_unconditional)
         for need in needs:
             name = name_of(need)
-            self._ranges[name] = self._ranges.get(name, SpecifierSet()) & need.specifier
+            bound = self._context.root(pin).command, need.specifier
+            self._bounds.setdefault(name, []).append(bound)
             self._brought_by.setdefault(name, self._context.root(pin))
