@@ -289,3 +289,64 @@ def test_the_script_measures_ranges_and_names_and_fetches_nothing_twice(tmp_path
     ]
     assert name_history(matrix, "lib").of_name("lib", "old") == [Version("1"), Version("2")]
     assert name_history(matrix, "lib").of_module("lib.sub") == [Version("2"), Version("3")]
+
+
+def _rewritten(root, plan, releases, tops=()):
+    small_matrix(root)
+    (root / "imports.toml").write_text(f"format = 1\n{plan}")
+    (root / "engines.toml").write_text("format = 1")
+    with LoopbackIndex() as served, open_index(index_url=served.url) as index:
+        for name, version, source, *requires in releases:
+            served.add(name, version, requires, members={f"{name}/__init__.py": source})
+        rewrite(ModuleStore(index, None), Matrix([root]), ["app"], tops, print)
+    return [(r.importers, r.avoid) for r in all_missing_names(Matrix([root]), "app").missing]
+
+
+def test_a_patch_hides_nothing_in_releases_that_its_package_refuses(tmp_path):
+    plan = """
+    importers.app = { oldest = "1", starts = ["app"], patched_by = "host" }
+    importers.host = { oldest = "1", starts = ["host"] }
+    dependencies.lib = { package = "lib", versions = ">=1" }
+    """
+    releases = [
+        *(("app", version, "from lib import new") for version in "12"),
+        ("host", "1", "", "app"),
+        ("host", "2", "import lib\nlib.new = 1", "app>=2"),
+        ("lib", "1", ""),
+        ("lib", "2", "new = 1"),
+    ]
+    assert _rewritten(tmp_path, plan, releases) == [(("1",), ">=2")]
+
+
+def test_an_in_house_name_is_missing_and_older_releases_go_unlisted(tmp_path):
+    plan = """
+    importers.app = { oldest = "1", starts = ["app"] }
+    dependencies.lib = { package = "lib", versions = ">=1", listed = ">=2", in_house = "corp" }
+    """
+    tried = "try:\n    from corp import Old\nexcept ImportError:\n    {}"
+    releases = [
+        ("app", "1", "from lib import Old"),
+        ("lib", "1", tried.format("from .own import Old")),
+        ("lib", "2", tried.format("Old = None")),
+        ("lib", "3", tried.format("pass")),
+    ]
+    assert _rewritten(tmp_path, plan, releases, ["lib"]) == [(("1",), "<3")]
+    assert name_history(Matrix([tmp_path]), "lib").releases == [Version("2"), Version("3")]
+
+
+def test_a_module_that_only_a_file_gives_is_missing_under_a_parent_that_makes_others(tmp_path):
+    plan = """
+    importers.app = { oldest = "1", starts = ["app"] }
+    dependencies.lib = { package = "lib", versions = ">=1", as_files = 'lib.old' }
+    """
+    small_matrix(tmp_path)
+    (tmp_path / "imports.toml").write_text(f"format = 1\n{plan}")
+    (tmp_path / "engines.toml").write_text("format = 1")
+    parent = {"lib/__init__.py": "import sys\nsys.modules[name] = made"}
+    with LoopbackIndex() as served, open_index(index_url=served.url) as index:
+        served.add("app", "1", members={"app/__init__.py": "import lib.old, lib.made"})
+        served.add("lib", "1", members={**parent, "lib/old.py": ""})
+        served.add("lib", "2", members=parent)
+        rewrite(ModuleStore(index, None), Matrix([tmp_path]), ["app"], [], print)
+    [record] = all_missing_names(Matrix([tmp_path]), "app").missing
+    assert (record.what, record.avoid) == ("imports lib.old", "<2")

@@ -34,10 +34,13 @@ class Dependency(Struct, frozen=True, forbid_unknown_fields=True):
     package: str
     versions: str
     against: Literal["all", "projects", "none"] = "all"
+    listed: str | None = None
     unlisted: str | None = None
     stubs: dict[str, tuple[str, ...]] = {}
     seeded: bool = False
     doubted: str | None = None
+    as_files: str | None = None
+    in_house: str | None = None
     sdists: bool = False
 
 

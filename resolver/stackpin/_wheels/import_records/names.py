@@ -4,6 +4,8 @@ import re
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from stackpin._core.module_summary import summarize
 from stackpin._matrix.importers import Dependency
 from stackpin._matrix.name_history import history_path, to_ranges
@@ -29,7 +31,8 @@ def write_names(
 ) -> None:
     """Only what differs between releases is kept: nothing else can explain an error."""
     read = partial(_spelled, top, dependency, wanted)
-    releases = read_dependency(store, dependency, read, report)
+    narrowed = replace(dependency, versions=dependency.listed or dependency.versions)
+    releases = read_dependency(store, narrowed, read, report)
     held: dict[str, dict[str, list[int]]] = {}
     listed = set(wanted)
     for position, (modules, own) in enumerate(releases.values()):

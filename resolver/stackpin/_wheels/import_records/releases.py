@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from stackpin._core.errors import OperationalError
+from stackpin._core.requirements import name_of
 from stackpin._index.client import Index
+from stackpin._index.errors import UnreadableMetadata
 from stackpin._matrix.importers import Dependency
 from stackpin._matrix.missing_names import Listing
+from stackpin._wheels.engine_source import declared_requirements
 from stackpin._wheels.measure import Report
 from stackpin._wheels.modules import Modules
 from stackpin._wheels.python_source import source_wheel
@@ -26,6 +30,18 @@ def listing(index: Index, package: str) -> Listing:
         [version for version in project.versions if not version.is_prerelease] if project else []
     )
     return Listing(str(max(finals, default=0)), len(finals))
+
+
+def accepted(index: Index, package: str, version: Version, other: str) -> SpecifierSet:
+    """The releases of `other` that one release can be installed with. In doubt, all."""
+    project = index.project(package)
+    file = source_wheel(project.files(version)) if project else None
+    with suppress(UnreadableMetadata):
+        lines = index.metadata(file).requires if file else ()
+        for each in declared_requirements(package, lines, ()):
+            if name_of(each) == other:
+                return each.specifier
+    return SpecifierSet()
 
 
 def read_releases(

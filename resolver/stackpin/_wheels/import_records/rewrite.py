@@ -19,7 +19,7 @@ from stackpin._matrix.store import Matrix
 from stackpin._wheels.import_records.importers import Imports, read_importer
 from stackpin._wheels.import_records.names import write_names
 from stackpin._wheels.import_records.own_records import write_own_faults
-from stackpin._wheels.import_records.releases import listing, read_dependency
+from stackpin._wheels.import_records.releases import accepted, listing, read_dependency
 from stackpin._wheels.import_records.version_ranges import Lacking, Lacks, missing_ranges
 from stackpin._wheels.measure import Report
 from stackpin._wheels.modules import Import, Modules
@@ -27,7 +27,7 @@ from stackpin._wheels.records import write_records
 from stackpin._wheels.stored_modules import ModuleStore
 from stackpin._wheels.usages.follow import Usage
 from stackpin._wheels.usages.lookup import Readers, Release, cached_readers
-from stackpin._wheels.usages.meet import meets
+from stackpin._wheels.usages.meet import Unmet, meets
 
 Releases = Mapping[Version, Imports]
 
@@ -49,7 +49,25 @@ def lacking(
     release = Release(modules, readers, dependency.stubs)
     answers = {usage: meets(release, usage) for usage in usages}
     answers = {u: a for u, a in answers.items() if a is True or (a and is_sure(a.lack))}
+    if pattern := dependency.as_files:
+        matches = ((item, re.match(pattern, item.module)) for item in wanted)
+        fails |= {item: Import(m[0], None) for item, m in matches if m and not modules.holds(m[0])}
+    if pattern := dependency.in_house:
+        fails |= {item: item for item in wanted if _is_in_house(modules, item, pattern)}
+        for usage in usages:
+            item = Import(*usage.reference.split(":", 1))
+            if usage.how == "import" and _is_in_house(modules, item, pattern):
+                answers[usage] = Unmet(item, "import")
     return Lacking(fails, {item for item in asked if not modules.spells(item)}, answers)
+
+
+def _is_in_house(modules: Modules, item: Import, pattern: str) -> bool:
+    if item.module not in modules.files:
+        return False
+    summary = modules.summary(item.module)
+    sources = [each.module for each in summary.imports if item.name in each.names]
+    only = bool(sources) and all(re.match(pattern, source) for source in sources)
+    return only and item.name not in summary.defined
 
 
 def records_for(
@@ -84,9 +102,16 @@ def read_importers(
         return read_importer(store, name, plan.importers[name], report)
 
     def unpatched(name: str) -> Releases:
-        patcher = plan.importers[name].patched_by
-        patches = {p for each in read(patcher).values() for p in each.patches} if patcher else set()
-        return {version: each.without(patches) for version, each in read(name).items()}
+        if (patcher := plan.importers[name].patched_by) is None:
+            return read(name)
+        patchers = [
+            (accepted(store.index, patcher, version, name), each.patches)
+            for version, each in read(patcher).items()
+        ]
+        return {
+            version: each.without(set().union(*(p for span, p in patchers if version in span)))
+            for version, each in read(name).items()
+        }
 
     return {name: unpatched(name) for name in names}
 
