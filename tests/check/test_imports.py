@@ -28,7 +28,7 @@ DECLARED = {"declared-bound": "warning"}
         ("lm-eval==0.4.9 transformers==5.0.0", {"missing-name": "error"}),
         (f"{TRAINER} transformers==4.46.0", {"changed-signature": "warning"}),
         (f"{TRAINER} transformers==4.45.2", {}),
-        ("diffusers==0.4.2 huggingface-hub==0.27.1", {"diffusers-hub-cached-download": "error"}),
+        ("peft==0.8.2 accelerate==0.30.0", {"missing-name": "warning"}),
         ("verl==0.7.1 trl==0.29.1", {"missing-name": "warning"}),
         ("sglang==0.4.3 outlines==0.1.11", {}),
         ("gradio==4.44.1 huggingface-hub==1.0.0", {"missing-name": "error"}),
