@@ -118,6 +118,11 @@ def test_a_rules_description_is_within_githubs_limit():
     ("name", "text", "said"),
     [
         ("compose.yml", "services:\n  a:\n    image: x\n   b: 1\n", "expected key (line 4)"),
+        (
+            "pod.yaml",
+            "apiVersion: v1\nkind: Pod\nspec:\n\ta: 1\n",
+            "tab is used to indent (line 4)",
+        ),
         ("pod.yaml", "apiVersion: v1\nkind: Pod\nspec: @x\n", "any token (line 3)"),
         ("pyproject.toml", "[project]\nname\n", "a key in a key/value pair (at line 2"),
         ("pyproject.toml", f"[project]\n[{'k' * 300}]\n[{'k' * 300}]\n", "twice (at line 3"),

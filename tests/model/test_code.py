@@ -66,6 +66,8 @@ def found(matrix):
         (f"if old():\n {GONE}", {}, None),
         (f"def f():\n {GONE}", {}, None),
         (f"utils.is_torch_greater_or_equal_than_1_13 = True\n{GONE}", {}, None),
+        (f"from .a import f\nf()\n{GONE}", {"a": f"def f():\n u.{GONE.split()[-1]} = 1"}, None),
+        (f"vars(u)['{GONE.split()[-1]}'] = 1\n{GONE}", {}, None),
         ("", {"unused": GONE}, None),
     ],
 )
@@ -104,6 +106,15 @@ def test_a_known_type_needs_the_flag(read, found, flags, expected):
     model = read("", GONE, kind="llama")
     pins = stack("vllm==0.7.0", "transformers==4.48.0", launch=Launch((model.name, *flags)))
     assert severities(found(model, pins)).get("missing-name") == expected
+
+
+@pytest.mark.parametrize("flags", [("--tokenizer", "other"), ("--skip-tokenizer-init",)])
+@pytest.mark.parametrize("code", [GONE, LATE.format(*STEPS)])
+def test_another_tokenizer_may_stand_in(read, found, code, flags):
+    model = read("", code, kind="llama")
+    launch = Launch((model.name, "--trust-remote-code", *flags))
+    pins = stack("vllm==0.7.0", "transformers==4.48.0", launch=launch)
+    assert set(severities(found(model, pins)).values()) == {"warning"}
 
 
 @pytest.mark.parametrize(

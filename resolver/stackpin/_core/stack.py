@@ -48,6 +48,8 @@ class Origin(Struct, frozen=True):
     conda: bool = False  # the same name on an index may be another project
     listed: bool = False  # `url` is that of a file on an index, which a lock has written out
     conda_spec: CondaSpec | None = None
+    # The constraints on libraries that it may bring. None: it is not resolved to the newest.
+    limits: tuple[str, ...] | None = ()
 
     def __repr__(self) -> str:
         return "Origin(...)"  # its URLs may hold passwords
@@ -157,6 +159,7 @@ class Stack(Struct, frozen=True):
     resolved_together: bool = False  # one install command asks for all its pins
     is_planned: bool = False  # it is yet to be installed, unlike a listing or a dump
     has_ranges: bool = False  # its input leaves some release open, so it is no listing
+    has_unseen: bool = False  # a part of its input was not read, and may pin what seems open
     has_unread: bool = False  # some packages' requirements were not read
     removed: frozenset[str] = frozenset()  # uninstalled, so its image no longer holds them
     builders: tuple["Stack", ...] = ()  # those that built the engines that it loads

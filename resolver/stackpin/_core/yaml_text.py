@@ -40,7 +40,10 @@ def parse_documents(
     except yaml.MarkedYAMLError as error:
         # The exception's own text would quote the line.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InvalidYaml(f"{_invalid(name, str(error.problem))} (line {line})") from error
+        row = "".join(stream.split("\n")[line - 1 : line])
+        is_tab = "any token" in str(error.problem) and row.lstrip(" ").startswith("\t")
+        reason = "a tab is used to indent" if is_tab else str(error.problem)
+        raise InvalidYaml(f"{_invalid(name, reason)} (line {line})") from error
     except (yaml.YAMLError, UnicodeError) as error:
         raise _invalid(name, "it holds a control character") from error
 

@@ -59,6 +59,7 @@ from stackpin._inputs.requirements import (
     file_name,
 )
 from stackpin._inputs.text import Source
+from stackpin._matrix.dated import left_open
 from stackpin._matrix.engines import engine_of
 from stackpin._matrix.images import describe_image
 from stackpin._matrix.packages import is_tracked
@@ -224,16 +225,26 @@ def with_options(
 ) -> list[Pin]:
     """Apply the constraints and indexes of a file or a command."""
     limits = applicable_pins(found.constraints, context)
+    on_libraries = library_limits(limits, context.matrix)
     limits = limits if all_constraints else relevant_constraints(limits, wanted, context)
     others = [*found.extra_index_urls, *found.find_links]
     indexes = Origin(
         None, (), found.index_url, tuple(found.extra_index_urls), tuple(found.find_links)
     )
+    indexes = replace(indexes, limits=on_libraries)
     pins = [
         from_indexes(with_origins(each, indexes), found.index_url, others, context)
         for each in (*wanted, *limits)
     ]
     return [with_torch_variant(pin, others, context.matrix) for pin in pins] if others else pins
+
+
+def library_limits(limits: list[Pin], matrix: Matrix) -> tuple[str, ...]:
+    """The constraints on libraries that are often left open, whatever brings them."""
+    on_open = (each for each in limits if each.name in left_open(matrix))
+    return tuple(
+        f"{p.name}=={p.version}" if p.version else p.name + str(p.specifier) for p in on_open
+    )
 
 
 def relevant_constraints(

@@ -51,6 +51,7 @@ from stackpin._inputs.pip import (
     InstallStep,
     applicable_pins,
     installed_after,
+    library_limits,
     listed_findings,
     relevant_constraints,
     requested_pins,
@@ -191,15 +192,19 @@ class _Project:
         pins = [*(pin for pin, _ in wanted), *forced]
         limits = _relevant(self.constraints, pins, context)
         places = {pin.name: [place] for pin, place in wanted if place}
-        index_url = self.root.tool.uv.index_url
-        strategy = self.root.tool.uv.index_strategy
+        uv = self.root.tool.uv
+        index_url, strategy = uv.index_url, uv.index_strategy
+        origin = Origin(index_url=index_url, extra_index_urls=self.shared, limits=None)
+        if not uv.exclude_newer and uv.resolution == "highest":
+            stated = applicable_pins(self.constraints, context)
+            origin = replace(origin, limits=library_limits(stated, context.matrix))
         for pin in (*pins, *limits):
             own = places.get(pin.name) or self.sources.get(pin.name, [])
             place = next((each for each in own if _applies(each, context)), None)
             pin = _from_place(pin, place, self.indexes, context) if place else pin
             if not engine_of(context.matrix, pin.name):  # its exact pins still tell its stack
                 pin = with_own_metadata(pin, self.root.tool.uv.dependency_metadata)
-            pin = with_origins(pin, Origin(index_url=index_url, extra_index_urls=self.shared))
+            pin = with_origins(pin, origin)
             pin = pin if place else from_indexes(pin, index_url, self.searched, context)
             yield (
                 pin if place or not self.shared else from_first_index(pin, strategy, context.matrix)

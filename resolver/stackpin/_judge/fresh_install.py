@@ -5,7 +5,7 @@ huggingface-hub. The picks follow the bounds that the matrix knows, so a finding
 """
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import groupby, islice
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -39,17 +39,15 @@ def fresh_findings(context: Context, known: list[Finding]) -> Iterator[Finding]:
         return
     done: set[str] = set()
     for finding in _errors_with(context, picks):
-        name = next((name for name in reversed(finding.packages[:2]) if name in picks), None)
+        picked = (name for name in reversed(finding.packages[:2]) if name in picks)
+        name = min(picked, key=lambda name: _has_cap(picks[name].specifier), default=None)
         if name and name not in done and not any(_covers(other, finding) for other in known):
             done.add(name)
             found = finding.only_if(f"{name}, which is not pinned, is at its newest")
-            found = replace(found, remedies=_with_cap(context, picks, name, finding))
+            found = replace(found, remedies=_with_cap(context, picks[name], finding))
             # A list of exact pins may be a part of an environment that works.
-            yield (
-                found
-                if picks[name].command or stack.has_ranges
-                else replace(found, severity="note")
-            )
+            is_sure = (picks[name].command or stack.has_ranges) and not stack.has_unseen
+            yield found if is_sure else replace(found, severity="note")
 
 
 def _errors_with(context: Context, picks: Mapping[str, Pin]) -> tuple[Finding, ...]:
@@ -63,24 +61,29 @@ def _covers(other: Finding, finding: Finding) -> bool:
     return is_enough and set(finding.packages[:2]) <= set(other.packages)
 
 
-def _with_cap(
-    context: Context, picks: Mapping[str, Pin], name: str, finding: Finding
-) -> tuple[Remedy, ...]:
-    """To hold back the pick is a smaller change than to move a pin."""
-    changes = (c for r in finding.remedies if isinstance(r, ChangePins) for c in r.changes)
-    if any(change.package == name for change in changes):
-        return finding.remedies
-    pick = picks[name]
+def _with_cap(context: Context, pick: Pin, finding: Finding) -> tuple[Remedy, ...]:
+    """To hold back the pick is a smaller change than to move a pin, if no other fault follows."""
+    name, kept = pick.name, list[Remedy]()
+
+    def fails(bound: str) -> bool:
+        picks = _Picker(context, bound).picks()
+        return name not in picks or any(
+            name in f.packages[:2] for f in _errors_with(context, picks)
+        )
+
+    for remedy in finding.remedies:
+        changes = remedy.changes if isinstance(remedy, ChangePins) else ()
+        if not (own := [change for change in changes if change.package == name]):
+            kept.append(remedy)
+        elif not fails(own[0].requirement):
+            return finding.remedies
     older = (
-        v
-        for v in _in_range(context, pick.name, pick.specifier)
-        if pick.version and v < pick.version
+        v for v in _in_range(context, name, pick.specifier) if pick.version and v < pick.version
     )
-    for version in islice(older, _TRIALS):
-        left = _errors_with(context, {**picks, name: replace(pick, version=version)})
-        if not any(name in each.packages[:2] for each in left):
-            cap = PinChange.into(name, None, SpecifierSet(f"<={version}"))
-            return (ChangePins((cap,)), *finding.remedies)
+    series = (next(same) for _, same in groupby(older, key=lambda v: v.release[:2]))
+    for version in islice(series, _TRIALS):
+        if not fails(f"{name}=={version}"):
+            return (ChangePins((PinChange.into(name, None, SpecifierSet(f"<={version}")),)), *kept)
     return finding.remedies
 
 
@@ -109,8 +112,10 @@ def _is_renewed(pin: Pin) -> bool:
 class _Picker:
     """Takes each library's newest release that fits the pins, and the picks before it."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, *limits: str) -> None:
         self._context, self._matrix = context, context.matrix
+        self._held = [each.limits for pin in context.stack.pins.values() for each in pin.origins]
+        self._limits = list(map(parse, set(limits).union(*filter(None, self._held))))
         self._environment = marker_environment(context.target)
         self._bounds: dict[str, list[tuple[int | None, SpecifierSet]]] = {}  # each by its command
         self._brought_by: dict[str, Pin] = {}
@@ -118,6 +123,8 @@ class _Picker:
 
     def picks(self) -> dict[str, Pin]:
         stack = self._context.stack
+        if None in self._held:
+            return {}
         for pin in stack.pins.values():
             if pin.version and self._is_resolved(pin):
                 self._take(pin)
@@ -162,7 +169,8 @@ class _Picker:
         """What is installed anew is held only to the bounds of its own command."""
         bounds = self._bounds.get(name, ())
         own = (b for command, b in bounds if command == asking.command or not _is_renewed(asking))
-        return SpecifierSet(clause for bound in own for clause in bound)
+        limits = (each.specifier for each in self._limits if name_of(each) == name)
+        return SpecifierSet(clause for bound in (*own, *limits) for clause in bound)
 
     def _newest(self, pin: Pin) -> Version | None:
         versions = _in_range(self._context, pin.name, self._wanted(pin.name))
@@ -170,12 +178,12 @@ class _Picker:
         return next(fitting, None)
 
     def _may_cap(self, pin: Pin) -> bool:
-        """Whether it is held to an old release, whose bounds are not known."""
+        """Whether it is conda's, or held to an old release, so that its bounds are not known."""
         is_old = pin.version or _has_cap(pin.specifier)
         is_read = pin.name in libraries(self._matrix) or is_tracked(pin.name, self._matrix)
-        return bool(is_old) and not (
-            is_read or pin.implied_by or pin.name in left_open(self._matrix)
-        )
+        is_known = is_read or pin.implied_by or pin.name in left_open(self._matrix)
+        is_narrowed = pin.written is not None and _has_cap(pin.specifier)  # so by an old package
+        return pin.is_conda or is_narrowed or bool(is_old and not is_known)
 
     def _fits(self, need: Requirement, asking: Pin) -> bool:
         name = name_of(need)
@@ -203,4 +211,5 @@ class _Picker:
             name = name_of(need)
             bound = self._context.root(pin).command, need.specifier
             self._bounds.setdefault(name, []).append(bound)
-            self._brought_by.setdefault(name, self._context.root(pin))
+            if name not in self._context.stack.removed:
+                self._brought_by.setdefault(name, self._context.root(pin))

@@ -40,8 +40,11 @@ def loading(
 
 
 def _by_engine(plan: ModelPlan, part: str) -> tuple[str, ...] | None:
-    if plan.serving is None or part == "tokenizer":
+    if plan.serving is None:
         return ()
+    if part == "tokenizer":
+        others = settings(plan.stack.launch).keys() & code_table(plan.matrix).tokenizer_flags
+        return tuple(f"its own tokenizer is loaded despite {flag}" for flag in sorted(others)[:1])
     release, doubt = plan.release, (f"{plan.serving.engine.name} loads the model's own {part}",)
     if part == "model":
         is_own = release is None or (plan.listed and LIBRARY not in plan.listed.backends)

@@ -12,6 +12,7 @@ from stackpin._matrix.store import Matrix, read
 class CodeTable(Struct, frozen=True, forbid_unknown_fields=True):
     doubted: tuple[str, ...] = ()
     patchers: tuple[str, ...] = ()
+    tokenizer_flags: tuple[str, ...] = ()
     modules: dict[str, tuple[str, ...]] = {}
 
 

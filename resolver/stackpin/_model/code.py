@@ -124,6 +124,7 @@ class _Reader:
         sources = {key: each for key, each in self._sources.items() if each and self._parts[key]}
         # Code that has been mended may put a removed name back, or add to the module path.
         patched = {name for each in sources.values() for name in each.summary.patches}
+        patched |= {name for each in sources.values() for name in _assigned(each.tree)}
         finds_own = any(s.summary.edits_path or s.summary.makes_modules for s in sources.values())
         files = []
         for key, (tree, summary, text) in sources.items():
@@ -164,6 +165,17 @@ def _parsed(data: bytes, module: str) -> _Source:
     except (SyntaxError, ValueError, LookupError, RecursionError):
         pass
     raise InputError(f"{_path(module)} cannot be parsed as Python")
+
+
+def _assigned(tree: ast.Module) -> Iterator[str]:
+    """The attributes that it may set anywhere, also through a string."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            yield node.attr
+        elif (
+            isinstance(node, ast.Constant) and isinstance(node.value, str) and "." not in node.value
+        ):
+            yield node.value
 
 
 def _certain(summary: Summary) -> list[Statement]:

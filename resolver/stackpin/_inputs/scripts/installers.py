@@ -435,6 +435,10 @@ def _pip(installs: Installs, verb: str, call: Call, variables: Mapping[str, str]
 
     def select(context: InstallContext) -> list[Pin]:
         pins = requested_pins(found, context)
+        if _for_older(call, installs):
+            pins = [
+                replace(p, origins=tuple(replace(o, limits=None) for o in p.origins)) for p in pins
+            ]
         return (
             [from_first_index(pin, strategy, installs.matrix) for pin in pins]
             if call.is_uv
@@ -500,15 +504,15 @@ def _doubt_ranges(installs: Installs, pins: Sequence[Pin], call: Call) -> None:
         installs.findings.append(unread_finding(message, call.location, fix))
     if pins_torch(pins) or all(pin.version and pin.name not in known for pin in pins):
         return
-    for flag in sorted(call.flags):
-        if (
-            re.fullmatch(option_patterns(installs.matrix).older, flag[2:100])
-            and call.last(flag) != "highest"
-        ):
-            shown = f"{flag} {redact(call.last(flag))}"
-            installs.doubt(
-                f"`{shown}` picks older releases than those that are judged", call.location
-            )
+    for flag in _for_older(call, installs):
+        shown = f"{flag} {redact(call.last(flag))}"
+        installs.doubt(f"`{shown}` picks older releases than those that are judged", call.location)
+
+
+def _for_older(call: Call, installs: Installs) -> list[str]:
+    older = option_patterns(installs.matrix).older
+    flags = (flag for flag in sorted(call.flags) if re.fullmatch(older, flag[2:100]))
+    return [flag for flag in flags if call.last(flag) != "highest"]
 
 
 def _has_one_build(pin: Pin, installs: Installs) -> bool:
