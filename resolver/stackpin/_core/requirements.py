@@ -58,6 +58,10 @@ def exclusive(a: SpecifierSet, b: SpecifierSet) -> bool:
     return bool(a and b) and SpecifierSet([*a, *b], prereleases=True).is_unsatisfiable()
 
 
+def has_cap(wanted: SpecifierSet) -> bool:
+    return any(each.operator in ("<", "<=", "==", "~=") for each in wanted)
+
+
 @cache
 def allows_minor(requires_python: SpecifierSet | None, python: str) -> bool:
     """Whether some patch release of a Python such as "3.12" will do."""

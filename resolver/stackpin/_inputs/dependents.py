@@ -9,10 +9,12 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from stackpin._core.markers import DEFAULT_PYTHON, plain_extra
+from stackpin._core.requirements import has_cap
 from stackpin._core.stack import Pin
 from stackpin._inputs.parsed import InstallContext
 from stackpin._inputs.pins import (
     UNSTATED,
+    at_newest,
     can_agree,
     dependencies_of,
     from_index_of,
@@ -47,7 +49,12 @@ def required_by(
     """
     known = dependents(context.matrix)
     queue = [(root, root) for root in roots]
-    held, _ = merge_by_name([*beside, *dependencies_of(beside, context)])
+    # A capped torchvision holds torch back as an exact one does.
+    capped = (
+        p for p in beside if has_cap(p.specifier) and is_pytorch_build(p.name, context.matrix)
+    )
+    pinning = [*beside, *(at_newest(pin, context) for pin in capped if pin.name != "torch")]
+    held, _ = merge_by_name([*beside, *dependencies_of(pinning, context)])
     seen = {(root.name, root.extras) for root, _ in queue}
     while queue:
         # A package's release is picked once those that lead to it have set their bounds.

@@ -15,7 +15,7 @@ from packaging.version import Version
 from stackpin._core.finding import Finding, errors
 from stackpin._core.markers import DEFAULT_PYTHON, marker_environment, marker_holds
 from stackpin._core.remedy import ChangePins, PinChange, Remedy
-from stackpin._core.requirements import exclusive, name_of, parse
+from stackpin._core.requirements import exclusive, has_cap, name_of, parse
 from stackpin._core.stack import Pin
 from stackpin._judge.checks.bounds import is_overridden
 from stackpin._judge.checks.imports import check_imports
@@ -35,12 +35,12 @@ _TRIALS = 60
 def fresh_findings(context: Context, known: list[Finding]) -> Iterator[Finding]:
     """One for each pick, unless `known` has one about that pair. Ranges are at their releases."""
     stack = context.stack
-    if stack.complete or not (picks := _Picker(context).picks()):
+    if stack.complete or stack.has_gaps or not (picks := _Picker(context).picks()):
         return
     done: set[str] = set()
     for finding in _errors_with(context, picks):
         picked = (name for name in reversed(finding.packages[:2]) if name in picks)
-        name = min(picked, key=lambda name: _has_cap(picks[name].specifier), default=None)
+        name = min(picked, key=lambda name: has_cap(picks[name].specifier), default=None)
         if name and name not in done and not any(_covers(other, finding) for other in known):
             done.add(name)
             found = finding.only_if(f"{name}, which is not pinned, is at its newest")
@@ -101,10 +101,6 @@ def _in_range(context: Context, name: str, wanted: SpecifierSet) -> list[Version
     return list(wanted.filter(release_days(context.matrix, name, python)))[::-1]
 
 
-def _has_cap(wanted: SpecifierSet) -> bool:
-    return any(each.operator in ("<", "<=", "==", "~=") for each in wanted)
-
-
 def _is_renewed(pin: Pin) -> bool:
     return bool(pin.command) and pin.upgrades
 
@@ -130,7 +126,7 @@ class _Picker:
                 self._take(pin)
         names = self._names()
         # An old release holds back what it requires, and so whatever else needs that.
-        for name in sorted(names, key=lambda name: not _has_cap(self._wanted(name))):
+        for name in sorted(names, key=lambda name: not has_cap(self._wanted(name))):
             stated, root = stack.pins.get(name), self._brought_by.get(name)
             if stated is None and root:
                 stated = Pin(name, None, location=root.location, command=root.command)
@@ -179,10 +175,10 @@ class _Picker:
 
     def _may_cap(self, pin: Pin) -> bool:
         """Whether it is conda's, or held to an old release, so that its bounds are not known."""
-        is_old = pin.version or _has_cap(pin.specifier)
+        is_old = pin.version or has_cap(pin.specifier)
         is_read = pin.name in libraries(self._matrix) or is_tracked(pin.name, self._matrix)
         is_known = is_read or pin.implied_by or pin.name in left_open(self._matrix)
-        is_narrowed = pin.written is not None and _has_cap(pin.specifier)  # so by an old package
+        is_narrowed = pin.written is not None and has_cap(pin.specifier)  # so by an old package
         return pin.is_conda or is_narrowed or bool(is_old and not is_known)
 
     def _fits(self, need: Requirement, asking: Pin) -> bool:

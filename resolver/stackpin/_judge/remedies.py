@@ -75,6 +75,7 @@ class _Trial(Struct, frozen=True):
             (other.kind == finding.kind or (is_open and other.packages == finding.packages))
             and (
                 other.severity in ("error", finding.severity)
+                or (other.kind is kinds.NO_GPU_CODE and other.packages[0] == finding.packages[0])
                 or (unlabels and other.severity == "warning" and other.kind == finding.kind)
                 or (softened and other.severity == "warning" and other.packages[0] in staying)
             )

@@ -25,6 +25,7 @@ from stackpin._inputs.docker.options import BuildOptions, is_shell, launch_of, p
 from stackpin._inputs.docker.stages import Build, Stage, variables_in
 from stackpin._inputs.docker.system import (
     may_bring_python,
+    other_pip,
     system_python,
 )
 from stackpin._inputs.parsed import ParsedInput, Presumption, ReadFile, unread_finding, unread_note
@@ -86,6 +87,9 @@ def _read(build: Build) -> ParsedInput:
         else ""
     )
     beside = _beside_engine(whole, installs) if has_engine and not own else ()
+    if python == installs.stack_python and (other := other_pip(installs, image, matrix)):
+        message = f"`pip` installs for Python {other} and uv for {python}; they are judged as one"
+        installs.doubt(message, stage.location)
     may_hide_torch = bool(base and base.version_of("torch") and installs.may_hide_image)
     uses_image = base and base.holds_packages and not installs.names_a_framework()
     open_pythons = None if python or uses_image else installs.open_pythons

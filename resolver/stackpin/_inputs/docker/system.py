@@ -7,6 +7,7 @@ from stackpin._core.stack import SOME_TOOLKIT
 from stackpin._core.target import NO_TOOLKIT
 from stackpin._inputs.docker.syntax import Instruction
 from stackpin._inputs.scripts.installs import Installs
+from stackpin._inputs.scripts.unfollowed import is_gpu_package
 from stackpin._inputs.shell import expand
 from stackpin._inputs.text import Source
 from stackpin._matrix.image_families import find_system
@@ -83,6 +84,24 @@ def system_python(
     may_move = installs.torch_in_doubt or installs.made or source.search("--from=")
     is_used = installs.steps and re.search(r"\spython3-pip\b", ran)
     return system.python if is_used and not (may_move or re.search(names.moves_pip, ran)) else None
+
+
+def other_pip(installs: Installs, image: str | None, matrix: Matrix) -> str | None:
+    """The distribution's Python, if its `pip` is used beside uv, which takes another one."""
+    base, ran = describe_image(matrix, image), "\n".join(installs.commands)
+    system = find_system(matrix, base.os) if base and not (base.python or base.contents) else None
+    if system is None or installs.made or installs.stack_python in (None, system.python):
+        return None
+    ran = re.sub(r"(?m)^ln \S+ /usr/bin/pip3 /usr/bin/pip$", "", ran)  # that is the same one
+    is_mixed = re.search("(?m)^uv pip install ", ran)
+    is_own = re.search(r"\spython3-pip\b", ran) and not re.search(
+        system_patterns(matrix).moves_pip, ran
+    )
+    plain = re.findall(r"(?m)^pip3? install (.*)", ran)
+    has_gpu = any(
+        is_gpu_package(word, matrix) for line in plain for word in re.findall(r"[\w-]+", line)
+    )
+    return system.python if is_mixed and is_own and has_gpu else None
 
 
 def may_bring_python(source: Source, matrix: Matrix) -> bool:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from stackpin._core.compilation import Compilation
 from stackpin._core.finding import Location
+from stackpin._core.requirements import has_cap
 from stackpin._core.stack import Pin
 from stackpin._inputs.pins import UNSTATED
 from stackpin._matrix.conditions import version_within
@@ -142,8 +143,8 @@ def _cmake_archs(text: str) -> _Archs:
 def _from_wheel_index(pin: Pin, urls: Sequence[str], matrix: Matrix) -> Compilation | None:
     for index in wheel_indexes(matrix, pin.name):
         cuda = next(filter(None, (re.search(index.address, url) for url in urls)), None)
-        has_cap = any(each.operator not in (">", ">=", "!=") for each in pin.specifier)
-        if cuda and (version_within(pin.version, index.versions) if pin.version else not has_cap):
+        is_newest = not has_cap(pin.specifier)
+        if cuda and (version_within(pin.version, index.versions) if pin.version else is_newest):
             found = _as_listed(pin.name, pin.location, from_source(matrix)[pin.name])
             sass, ptx = _cmake_archs(index.archs)
             return replace(

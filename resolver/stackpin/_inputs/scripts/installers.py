@@ -330,6 +330,12 @@ def _sync(
         for word in (*sorted(extras), *(word for word, _ in call.names)):
             if not is_known(word):
                 installs.not_followed(f"{call.action} {word}", call.location)
+        if both := next(
+            (each & extras for each in parsed.conflicts if len(each & extras) > 1), None
+        ):
+            message = f"uv refuses {listing(map(redact, sorted(both)))} together, so none is judged"
+            installs.doubt(message, call.location)
+            return
         if name == lock and call.action.startswith("poetry") and installs.files.exists(project):
             parsed = as_project_chooses(parsed, _read(installs, project, call.location))
         if call.action == "uv sync":
@@ -701,7 +707,11 @@ def _read(installs: Installs, name: str, location: Location) -> ParsedInput | No
     if opened := installs.files.open(name):
         installs.doubt_changes([name], location)
         return installs.read_file(*opened, installs.matrix)
-    message = f"{redact(posixpath.basename(name))} is not in the build context, so it is not judged"
+    is_changed = installs.files.path(name) in installs.files.written
+    why = (
+        "is changed in a way that is not followed" if is_changed else "is not in the build context"
+    )
+    message = f"{redact(posixpath.basename(name))} {why}, so it is not judged"
     installs.doubt(message, location)
     return None
 

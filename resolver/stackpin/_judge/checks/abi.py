@@ -292,8 +292,9 @@ def _supplied(context: Context, runtime: Runtime, soname: str, major: str) -> bo
     installed = (context.image and context.image.cuda, context.target.toolkit)
     if runtime.follows_cuda and any((cuda or "").partition(".")[0] == major for cuda in installed):
         return True
-    image, word = context.image, soname.removeprefix("lib").partition(".")[0] + major
-    if image and not image.contents and word in image.tag.split("-"):  # as in -cudnn8-
+    image, word = context.image, soname.removeprefix("lib").partition(".")[0]
+    words = image.tag.split("-") if image and not image.contents else ()  # as in -cudnn8-
+    if word + major in words or (image and word in words and not image.lacks_library(soname)):
         return True
     unlisted = [name for name in runtime.packages if name not in context.stack.pins]
     return not _lists_libraries(context) and any(

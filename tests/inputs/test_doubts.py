@@ -1,0 +1,59 @@
+"""Builds whose outcome the reader cannot settle, and findings that the rest of an input answers."""
+
+import pytest
+
+from stackpin._commands.check import check
+from stackpin._core.target import TargetSpec
+
+CUDA = "FROM nvidia/cuda:12.4.1-cudnn-runtime-ubuntu22.04\n"
+CONFLICTING = """
+[project]
+name = "app"
+optional-dependencies = { cpu = ["torch==2.7.1+cpu"], gpu = ["torch==2.6.0"] }
+[tool.uv]
+conflicts = [[{ extra = "cpu" }, { extra = "gpu" }]]
+"""
+
+
+@pytest.fixture
+def said(matrix, write):
+    def run(text, name="Dockerfile"):
+        (stack,) = check([write(name, text)], TargetSpec.of(gpus=["h100"]), matrix).stacks
+        return " ".join(f"{f.severity}: {f.message} {f.fix}" for f in stack.findings)
+
+    return run
+
+
+def test_extras_that_uv_refuses_together_are_not_judged(said, write):
+    write("pyproject.toml", CONFLICTING)
+    found = said(CUDA + "COPY . .\nRUN uv sync --all-extras\n")
+    assert "uv refuses cpu and gpu together" in found
+    assert "error:" not in found
+
+
+@pytest.mark.parametrize(("pip", "is_said"), [("pip", True), ("python -m pip", False)])
+def test_two_pythons_are_not_silently_one(said, pip, is_said):
+    setup = "apt-get install python3.11 python3-pip && ln -sf /usr/bin/python3.11 /usr/bin/python"
+    steps = f"uv pip install --system timm && {pip} install torch==2.5.1"
+    assert ("installs for Python 3.10" in said(f"{CUDA}RUN {setup} && {steps}\n")) is is_said
+
+
+def test_an_edited_lock_is_not_called_absent(said, write):
+    write("uv.lock", "version = 1\n")
+    found = said(CUDA + 'COPY . .\nRUN sed -i "s|a|$B|" uv.lock && uv sync\n')
+    assert "uv.lock is changed in a way" in found
+
+
+def test_an_images_cudnn_counts(said):
+    assert "libcudnn" not in said(CUDA + "RUN pip install torch==2.1.1 onnxruntime-gpu==1.20.0\n")
+    assert "libcudnn.so.8" in said(CUDA + "RUN pip install torch==2.5.1 ctranslate2==4.4.0\n")
+
+
+def test_a_capped_torchvision_holds_back_what_needs_torch(said):
+    found = said("monai>=1.3.2\npeft==0.12.0\ntorchvision>=0.19.1,<0.20\n", "requirements.txt")
+    assert "torch 2.4.1" in found or "as 2.4.1" in found
+    assert "warning:" not in found
+
+
+def test_no_fix_offers_a_torch_that_lacks_the_gpu_too(said):
+    assert "torch==1.5.1" not in said("torch==1.9.0\ntorchvision==0.10.0\n", "requirements.txt")
