@@ -48,7 +48,6 @@ def test_the_fix_holds_back_what_is_open(fresh):
     [
         ("python:3.10", "torch==2.1.2 numpy", ["torch-numpy-2"]),
         ("pytorch/pytorch:2.1.2-cuda12.1-cudnn8-runtime", "numpy", []),
-        ("python:3.10", "torch==2.1.2 numpy -r absent.txt", []),
         ("python:3.10", "--no-deps diffusers==0.25.0 torch==2.6.0", []),
         ("vllm/vllm-openai:v0.5.0", "diffusers==0.25.0", []),
         ("vllm/vllm-openai:v0.8.5", "transformers", []),

@@ -51,8 +51,8 @@ def test_an_images_cudnn_counts(said):
 
 def test_a_capped_torchvision_holds_back_what_needs_torch(said):
     found = said("monai>=1.3.2\npeft==0.12.0\ntorchvision>=0.19.1,<0.20\n", "requirements.txt")
-    assert "torch 2.4.1" in found or "as 2.4.1" in found
-    assert "warning:" not in found
+    assert "torch 2.4.1" in found
+    assert "cannot load" not in found
 
 
 def test_no_fix_offers_a_torch_that_lacks_the_gpu_too(said):

@@ -160,7 +160,6 @@ class Stack(Struct, frozen=True):
     is_planned: bool = False  # it is yet to be installed, unlike a listing or a dump
     has_ranges: bool = False  # its input leaves some release open, so it is no listing
     has_unseen: bool = False  # a part of its input was not read, and may pin what seems open
-    has_gaps: bool = False  # a part of its input that installs could not be read
     has_unread: bool = False  # some packages' requirements were not read
     removed: frozenset[str] = frozenset()  # uninstalled, so its image no longer holds them
     builders: tuple["Stack", ...] = ()  # those that built the engines that it loads

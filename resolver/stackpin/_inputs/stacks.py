@@ -125,7 +125,6 @@ def _stack_of(parsed: ParsedInput, context: InstallContext) -> InputStack:
         removed=removed,
         has_ranges=any(not (pin.version or pin.implied_by) for pin in pins.values()),
         has_unseen=any(f.kind is kinds.UNREAD_INPUT and f.severity != "note" for f in findings),
-        has_gaps=any(f.kind is kinds.UNREAD_INPUT and f.severity == "unknown" for f in findings),
         has_unread=bool(unread),
         system_steps=parsed.system_steps,
         compilations=(*filter(None, (p.compiled for p in pins.values())), *parsed.compilations),

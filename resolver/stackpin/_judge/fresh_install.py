@@ -35,7 +35,7 @@ _TRIALS = 60
 def fresh_findings(context: Context, known: list[Finding]) -> Iterator[Finding]:
     """One for each pick, unless `known` has one about that pair. Ranges are at their releases."""
     stack = context.stack
-    if stack.complete or stack.has_gaps or not (picks := _Picker(context).picks()):
+    if stack.complete or not (picks := _Picker(context).picks()):
         return
     done: set[str] = set()
     for finding in _errors_with(context, picks):
