@@ -1,5 +1,7 @@
 """A model's own code is read, and held to the stack that loads it."""
 
+import os
+
 import pytest
 from msgspec.structs import replace
 from packaging.version import Version
@@ -231,3 +233,10 @@ def test_a_package_is_added_only_while_transformers_lacks_the_type(read, matrix)
 def test_a_release_alone_is_not_refused_for_code_that_an_engine_may_skip(read, matrix):
     judge = Judge(matrix, target(matrix, "h100", model=read(GONE)))
     assert not judge.release("transformers", Version("4.48.0")).errors
+
+
+def test_a_pipe_in_place_of_a_file_is_not_waited_for(tmp_path, matrix):
+    folder = write(tmp_path, files())
+    (folder / "net.py").unlink()
+    os.mkfifo(folder / "net.py")
+    assert "has no net.py" in dict(read_model(str(folder), matrix).code.unread)["model"]

@@ -60,7 +60,8 @@ class Folder:
         return printable(str(self._path / file))
 
     def read(self, file: str, limit: int) -> bytes | None:
-        return read_file(self._path / file, limit)
+        path = self._path / file
+        return None if path.is_fifo() else read_file(path, limit)  # a pipe would never answer
 
     def names(self) -> Sequence[str]:
         try:
