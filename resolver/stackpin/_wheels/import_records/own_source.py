@@ -96,7 +96,8 @@ class OwnSource:
 def _certain_imports(own: Modules, module: str, assume: frozenset[str]) -> Iterator[Import]:
     for statement in own.summary(module).imports:
         if not (statement.guard or statement.after) and holds(statement.when, assume):
-            source = own.absolute(statement.module, module)
+            # Python can import a package's `__init__` by that name too.
+            source = own.absolute(statement.module, module).removesuffix(".__init__")
             yield from (Import(source, name) for name in statement.names or (None,))
 
 
