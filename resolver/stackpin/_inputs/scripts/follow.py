@@ -46,10 +46,11 @@ from stackpin._inputs.scripts.install_calls import (
     parse_call,
     without_prefixes,
 )
-from stackpin._inputs.scripts.installers import build_program, conda, python_tool, uv_run
+from stackpin._inputs.scripts.installers import build_program, conda, python_tool
 from stackpin._inputs.scripts.installs import Installs
 from stackpin._inputs.scripts.makefiles import Makefile
 from stackpin._inputs.scripts.patches import source_edits
+from stackpin._inputs.scripts.project_commands import uv_run
 from stackpin._inputs.scripts.starts import (
     Start,
     first_words,
