@@ -1,5 +1,7 @@
 """Builds whose outcome the reader cannot settle, and findings that the rest of an input answers."""
 
+import json
+
 import pytest
 
 from stackpin._commands.check import check
@@ -57,3 +59,22 @@ def test_a_capped_torchvision_holds_back_what_needs_torch(said):
 
 def test_no_fix_offers_a_torch_that_lacks_the_gpu_too(said):
     assert "torch==1.5.1" not in said("torch==1.9.0\ntorchvision==0.10.0\n", "requirements.txt")
+
+
+@pytest.mark.parametrize(("category", "fails"), [("new", False), ("old", True)])
+def test_pipenv_installs_the_categories_that_it_is_given(said, write, category, fails):
+    groups = {"default": {}, "new": "==2.4.0", "old": "==2.0.1"}
+    locked = {name: pin and {"torch": {"version": pin}} for name, pin in groups.items()}
+    write("Pipfile.lock", json.dumps({"_meta": {"pipfile-spec": 6}, **locked}))
+    steps = f'COPY . .\nRUN pipenv install --categories="packages {category}"\n'
+    assert ("error:" in said(f"FROM python:3.9\n{steps}")) is fails
+
+
+def test_a_file_of_flags_is_said_to_be_unread(said):
+    found = said('FROM vllm/vllm-openai:v0.11.0\nCMD ["--config", "/c.yaml"]\n')
+    assert "the flags in the file that --config names are not judged" in found
+
+
+def test_a_checkout_says_which_requirements_are_left_out(said):
+    image = "FROM pytorch/pytorch:1.11.0-cuda11.3-cudnn8-runtime\n"
+    assert "triton" in said(image + "RUN pip install git+https://git.test/openai/whisper.git\n")

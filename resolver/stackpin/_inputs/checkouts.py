@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from stackpin._core.finding import Finding, Location
 from stackpin._core.lazy_pattern import lazy_pattern
 from stackpin._core.stack import Pin
-from stackpin._core.text import redact
+from stackpin._core.text import listing, redact
 from stackpin._inputs.parsed import unknown_install, unread_finding, unread_note
 from stackpin._inputs.text import read_text
 from stackpin._matrix.dependents import dependents
@@ -38,6 +38,7 @@ class Checkout(NamedTuple):
     taken_for: str = ""  # the release whose requirements are judged in its place
     is_judged: bool = False  # its GPU code is, by the settings of its build
     builds_on_gpu_packages: bool = False
+    left_out: tuple[str, ...] = ()  # of what that requires
 
     def finding(self, has_stack: bool) -> Finding:
         """Where nothing else brings a GPU package, its dependencies may be the whole stack."""
@@ -48,6 +49,8 @@ class Checkout(NamedTuple):
             message = f"`{self.shown}` may be built with GPU code, which is not judged"
         elif self.with_dependencies and self.taken_for:
             message = f"`{self.shown}` is taken to require what {self.taken_for} does"
+            if self.left_out:
+                message += f"; its {listing(self.left_out)} is not judged"
             return unread_note(message, self.location)
         elif self.with_dependencies and not has_stack:
             message = unknown_install(self.shown)

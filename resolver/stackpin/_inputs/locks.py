@@ -395,7 +395,7 @@ def read_pipfile_lock(document: dict[str, Any], source: Source, matrix: Matrix) 
     groups = validated(document, dict[str, dict[str, _PipenvPackage]], source, "Pipfile.lock")
     indexes = {index.name: index.url for index in meta.sources}
     locations = json_locations(source, r'"([\w.-]++)"\s*+:\s*+\{')
-    packages = {}
+    packages: dict[str, dict[str, _Locked]] = {}
     # Pipenv installs the default group's version of a package that several groups hold.
     for group in sorted(groups, key="default".__eq__):
         for name, package in groups[group].items():
@@ -403,14 +403,24 @@ def read_pipfile_lock(document: dict[str, Any], source: Source, matrix: Matrix) 
             location = locations.get(name, Location(source.name, 1))
             found = locked_pin(source, name, package.version.lstrip("="), url, location, matrix)
             found = replace(found, extras=normalised(package.extras))
-            packages[found.name] = _Locked(
+            packages.setdefault(canonicalize_name(group), {})[found.name] = _Locked(
                 with_origins(found, package.origin(indexes)), (package.markers,)
             )
     python = parse_version(meta.requires.get("python_version"))
+    categories = frozenset(packages.keys() - {"default", "develop"})
+
+    def select(context: InstallContext) -> Iterable[Pin]:
+        chosen = (
+            each for name, each in packages.items() if name not in categories - context.extras
+        )
+        locked = _select_locked({n: p for each in chosen for n, p in each.items()}.values())
+        return locked(context) if locked else ()
+
     return ParsedInput(
         source.name,
         "Pipfile.lock",
-        _select_locked(packages.values()),
+        select if packages else None,
         TargetSpec(python=f"3.{python.minor}" if python and 1 < python.minor < 99 else None),
         complete=True,
+        extras=categories,
     )

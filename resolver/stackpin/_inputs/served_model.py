@@ -18,9 +18,10 @@ from stackpin._core.remedy import advice
 from stackpin._core.target import Target, TargetSpec
 from stackpin._core.text import redact
 from stackpin._inputs.input_target import target_for
-from stackpin._inputs.parsed import ParsedInput
+from stackpin._inputs.parsed import ParsedInput, unread_note
 from stackpin._inputs.serving_script import script_command, unread_settings
 from stackpin._inputs.start_command import StartCommand, only_switches, start_command
+from stackpin._matrix.commands import server_start
 from stackpin._matrix.store import Matrix
 
 _GIVE_IT = "Give its hub id, folder or config.json with --model."
@@ -51,6 +52,7 @@ class ServedModels(Struct):
         findings += unread_settings(parsed)
         if target.model and (flags.gpu_count is None or is_script):
             target = replace(target, gpu_count=_cards(target, parsed, command))
+        findings += _unread_flags(parsed, self.matrix)
         if command and not target.model:  # with one, the judge compares them
             findings += _too_few_cards(target, parsed, command)
         return replace(parsed, findings=(*findings, *parsed.findings)), target
@@ -116,6 +118,15 @@ def _cards(target: Target, parsed: ParsedInput, command: StartCommand | None) ->
     if command.cards is None or command.stages > 1:
         return command.cards
     return min(command.cards, present or command.cards)
+
+
+def _unread_flags(parsed: ParsedInput, matrix: Matrix) -> Iterator[Finding]:
+    args = parsed.launch.args
+    started = server_start(args, parsed.image, matrix) if args else None
+    for flag in started[0].commands.config if started else ():
+        if any(word.partition("=")[0] == flag for word in args):
+            message = f"the flags in the file that {flag} names are not judged"
+            yield unread_note(message, parsed.launch_location)
 
 
 def _present(target: Target, parsed: ParsedInput) -> int | None:

@@ -38,7 +38,7 @@ _TAKES_VALUE = re.compile(
     r"|uploaded-prior-to|all-releases|only-final|with|extras|without|only"
     r"|no-(?:extra|group|install-package|emit-package)|only-group|package|output(?:-file)?|format"
     r"|wheel-dir|out-?dir|with-requirements|env-file|install-option|build-option|pip-args"
-    r"|optional|source|python-preference|preview-features|(?:no-binary|no-build|no-sources)-package"
+    r"|categories|optional|source|python-preference|preview-features|(?:no-binary|no-build|no-sources)-package"
     r"|(?:override|constraint|exclude)-dependencies)"
 )
 # pip takes the start of an option for the whole.

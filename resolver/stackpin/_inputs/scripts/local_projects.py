@@ -94,6 +94,7 @@ def chosen_extras(
     groups = _names([*_table(document, "dependency-groups"), *poetry, "dev"])
     stated = _names(_table(document, "project", "optional-dependencies"))
     chosen = _names(call.values("--extra", "--extras", "-E", "--group", "-G", "--with"))
+    chosen |= _names(" ".join(call.values("--categories")).split())
     if call.has("--all-extras"):
         chosen |= stated or parsed.extras - groups
     if call.has("--all-groups"):

@@ -12,6 +12,7 @@ from stackpin._core.requirements import name_of
 from stackpin._core.stack import OWN_BUILD, Origin, Pin
 from stackpin._core.text import listing, redact
 from stackpin._inputs.checkouts import checkout_at, in_repository
+from stackpin._inputs.dependents import newest_needs
 from stackpin._inputs.parsed import (
     InstallContext,
     ParsedInput,
@@ -62,7 +63,7 @@ from stackpin._inputs.scripts.settings import (
 from stackpin._inputs.scripts.unfollowed import is_gpu_package
 from stackpin._inputs.shell import is_known
 from stackpin._matrix.builds import CPUS, find_build
-from stackpin._matrix.dependents import dependents
+from stackpin._matrix.dependents import dependents, is_kernel_library
 from stackpin._matrix.installers import (
     has_every_build,
     is_package_list,
@@ -338,7 +339,7 @@ def add_checkout(
     installs.named |= {pin.name} if is_known else set()
     if is_known:
         release = f"{pin.name} {pin.version}" if pin.version else f"the newest {pin.name}"
-        checkout = checkout._replace(taken_for=release)
+        checkout = checkout._replace(taken_for=release, left_out=_kernels(pin, installs))
     installs.checkouts += () if is_package else (checkout,)
 
 
@@ -384,3 +385,9 @@ def add_parsed(
     installs.torch_in_doubt &= not pins_torch(usual)
     installs.add_step(InstallStep(selected))
     return usual
+
+
+def _kernels(checkout: Pin, installs: Installs) -> tuple[str, ...]:
+    """Those that are not assumed for a checkout, since they must suit a torch of its age."""
+    needs = () if checkout.version else newest_needs(checkout, usual_context(installs.matrix))
+    return tuple(each.name for each in needs if is_kernel_library(installs.matrix, each.name))
