@@ -152,6 +152,11 @@ def test_a_guard_is_said_once(matrix, pins, expected):
     assert severities(verdict(matrix, pins, "h100")) == expected
 
 
+def test_a_removed_name_is_said_once(matrix):
+    found = verdict(matrix, "trl==0.6.0 transformers==4.39.0", "h100")
+    assert severities(found) == {"missing-name": "error"}
+
+
 def test_a_variable_turns_a_guard_off(matrix):
     launch = Launch(env={"SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK": "1"})
     pins = stack("sglang==0.5.3", "sgl-kernel==0.3.12", launch=launch)
