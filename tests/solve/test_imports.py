@@ -108,10 +108,10 @@ def test_a_named_package_that_was_moved_says_why(resolve, optional, wanted, move
 
 
 def test_a_release_from_before_the_records_is_no_sure_way_out(resolve, index):
-    for version in ("0.2.0", "0.17.1"):
+    for version in ("0.0.2", "0.17.1"):
         index.add("peft", version, ["transformers"])
     index.add("transformers", "5.5.4")
     result = resolve("--gpu", "a100", "peft")
-    assert result.pins["peft"] == "0.2.0"
+    assert result.pins["peft"] == "0.0.2"
     assert result.findings["held-back"]["severity"] == "warning"
-    assert "held-back" not in resolve("--gpu", "a100", "peft<0.3").findings
+    assert "held-back" not in resolve("--gpu", "a100", "peft<0.1").findings

@@ -40,7 +40,7 @@ def bundled(tmp_path, monkeypatch):
     """A bundled matrix that tracks four small packages and has measured none."""
     root = tmp_path / "bundled"
     root.mkdir()
-    for name in ("gpus.toml", "cuda.toml", "stdlib.json"):
+    for name in ("gpus.toml", "cuda.toml"):
         shutil.copy(store.bundled_root() / name, root)
     (root / "tracked.toml").write_text(TRACKED)
     monkeypatch.setattr(store, "bundled_root", lambda: root)

@@ -1,6 +1,7 @@
 """What `matrix update` reads from source: the ranges of rules, and the import records."""
 
 import json
+import shutil
 
 import pytest
 from packaging.version import Version
@@ -138,6 +139,7 @@ def test_a_range_admits_exactly_the_releases_that_it_was_made_from():
 def imports(cli, index, bundled):
     """The bundled records say that app 1 needs a lib older than 2."""
     (bundled / "imports.toml").write_text(IMPORTS)
+    shutil.copy(bundled_root() / "stdlib.json", bundled)
     index.add("app", "1", members=BROKEN)
     index.add("lib", "1", members={"lib/__init__.py": "old = 1"})
     index.add("lib", "2", members={"lib/__init__.py": "new = 1"})
