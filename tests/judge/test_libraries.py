@@ -200,3 +200,14 @@ def test_a_listed_package_may_have_its_feature_in_use(matrix, pins, severity):
 )
 def test_a_name_is_missing_only_where_it_is_used(matrix, pins, expected):
     assert severities(verdict(matrix, pins, "h100")).get("missing-name") == expected
+
+
+@pytest.mark.parametrize(("extras", "holds"), [("", True), ("[jax]", False), ("[pytorch]", False)])
+def test_transformer_engine_for_jax_needs_no_torch_part(matrix, extras, holds):
+    pins = f"transformer-engine{extras}==2.3.0 transformer-engine-cu12==2.3.0"
+    assert ("transformer-engine-torch-part" in severities(verdict(matrix, pins, "h100"))) is holds
+
+
+def test_an_unpinned_unsloth_zoo_draws_no_warning(matrix):
+    found = verdict(matrix, "unsloth==2025.3.19 vllm==0.8.4", "a100")
+    assert "unsloth-local-config" not in severities(found)
