@@ -3,6 +3,8 @@ from textwrap import dedent
 
 import pytest
 
+from stackpin._commands.check import check
+from stackpin._core.target import TargetSpec
 from tests.support.inputs import read_all
 
 
@@ -28,3 +30,13 @@ def read(matrix, write):
         return found
 
     return read_one
+
+
+@pytest.fixture
+def stacks(matrix, write):
+    """What `check` makes of a text for an H100."""
+
+    def run(text, name="Dockerfile", **target):
+        return check([write(name, text)], TargetSpec.of(gpus=["h100"], **target), matrix).stacks
+
+    return run

@@ -4,23 +4,13 @@ import json
 
 import pytest
 
-from stackpin._commands.check import check
 from stackpin._core.errors import InputError
-from stackpin._core.target import TargetSpec
 
 RUNTIME = "FROM nvidia/cuda:12.4.0-runtime-ubuntu22.04\n"
 TORCH = RUNTIME + "RUN pip install torch==2.5.1 torchvision==0.20.1\n"
 PAGE = "https://flashinfer.ai/whl/cu124/torch2.5"
 SITE = "/usr/local/lib/python3.10/dist-packages"
 POD = "apiVersion: v1\nkind: Pod\nspec:\n  {}\n  containers:\n  - image: {}\n"
-
-
-@pytest.fixture
-def stacks(matrix, write):
-    def run(text, name="Dockerfile"):
-        return check([write(name, text)], TargetSpec.of(gpus=["h100"]), matrix).stacks
-
-    return run
 
 
 @pytest.fixture

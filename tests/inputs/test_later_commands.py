@@ -4,22 +4,12 @@ import json
 
 import pytest
 
-from stackpin._commands.check import check
 from stackpin._core.errors import InputError
-from stackpin._core.target import TargetSpec
 from stackpin._inputs.scripts.installs import MAX_VENVS
 from stackpin._matrix import dependents
 
 INDEX = "https://index.test/whl"
 PYTHON = "FROM python:3.11\nRUN "
-
-
-@pytest.fixture
-def stacks(matrix, write):
-    def run(text, name="Dockerfile"):
-        return check([write(name, text)], TargetSpec.of(gpus=["h100"]), matrix).stacks
-
-    return run
 
 
 def said(checked, *severities):

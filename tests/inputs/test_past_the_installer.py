@@ -4,20 +4,9 @@ import json
 
 import pytest
 
-from stackpin._commands.check import check
-from stackpin._core.target import TargetSpec
-
 SITE = "/usr/local/lib/python3.12/site-packages"
 TORCH = "FROM python:3.12\nRUN pip install torch==2.8.0\n"
 VLLM = "FROM vllm/vllm-openai:v0.11.0\n"
-
-
-@pytest.fixture
-def stacks(matrix, write):
-    def run(text, name="Dockerfile", **target):
-        return check([write(name, text)], TargetSpec.of(gpus=["h100"], **target), matrix).stacks
-
-    return run
 
 
 @pytest.fixture

@@ -4,20 +4,10 @@ import json
 
 import pytest
 
-from stackpin._commands.check import check
-from stackpin._core.target import TargetSpec
 from stackpin._output.check import check_summary
 
 CUDA = "FROM nvidia/cuda:12.4.1-runtime-ubuntu22.04\n"
 TORCH = "pip install torch==2.6.0"
-
-
-@pytest.fixture
-def stacks(matrix, write):
-    def run(text, name="Dockerfile"):
-        return check([write(name, text)], TargetSpec.of(gpus=["h100"]), matrix).stacks
-
-    return run
 
 
 def unknown(stack):
