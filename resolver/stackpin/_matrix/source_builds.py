@@ -60,7 +60,13 @@ class _Torch(Struct, frozen=True, forbid_unknown_fields=True):
     source: str
 
 
+class Isolation(Struct, frozen=True, forbid_unknown_fields=True):
+    pip: str  # the first release that isolates every build
+    source: str
+
+
 class _File(Struct, forbid_unknown_fields=True):
+    isolation: Isolation | None = None
     providers: dict[str, str] = {}
     torch: tuple[_Torch, ...] = ()
     package: tuple[Listed, ...] = ()
@@ -97,6 +103,10 @@ def importing_torch(matrix: Matrix) -> dict[str, str]:
     return {
         e.name: e.source for file in matrix.once(_load) for e in file.package if e.imports_torch
     }
+
+
+def isolation(matrix: Matrix) -> Isolation | None:
+    return next(filter(None, (file.isolation for file in reversed(matrix.once(_load)))), None)
 
 
 def from_source(matrix: Matrix) -> dict[str, FromSource]:

@@ -10,7 +10,7 @@ from stackpin._core.remedy import advice
 from stackpin._core.requirements import name_of
 from stackpin._inputs.requirements import RequirementsFile
 from stackpin._inputs.scripts.install_calls import Call
-from stackpin._matrix.source_builds import importing_torch
+from stackpin._matrix.source_builds import Isolation, importing_torch, isolation
 from stackpin._matrix.store import Matrix
 
 
@@ -22,6 +22,7 @@ class TorchBuild(Struct, frozen=True):
     source: str
     is_isolated: bool  # the command does not turn that off
     is_uv: bool
+    isolation: Isolation
 
 
 def torch_builds(
@@ -33,24 +34,25 @@ def torch_builds(
         return
     settings = (*call.flags, *(name.lower().replace("_", "-") for name in variables))
     is_isolated = not any("no-build-isolation" in name for name in settings)
+    sources, known = importing_torch(matrix), isolation(matrix)
     for line in found.requirements:
-        source = importing_torch(matrix).get(name := name_of(line.requirement))
-        if source and not (line.requirement.url or line.requirement.marker):
-            yield TorchBuild(name, line.location, source, is_isolated, call.is_uv)
+        source = sources.get(name := name_of(line.requirement))
+        if source and known and not (line.requirement.url or line.requirement.marker):
+            yield TorchBuild(name, line.location, source, is_isolated, call.is_uv, known)
 
 
 def build_finding(build: TorchBuild, lacks_torch: bool, has_new_pip: bool) -> Finding | None:
-    """pip before 25.3 isolates such a build only where `wheel` is missing."""
     if lacks_torch:
         reason, doubt = "no earlier command installs it", "nothing else has installed it"
     elif build.is_isolated and (build.is_uv or has_new_pip):
         reason = "an isolated build lacks it"
-        doubt = "uv's settings keep that isolation" if build.is_uv else "pip is 25.3 or later"
+        new_pip = f"pip is {build.isolation.pip} or later"
+        doubt = "uv's settings keep that isolation" if build.is_uv else new_pip
     else:
         return None
     message = f"{build.name} imports torch as it is built, and {reason}, so the install fails"
     fix = f"Install torch first, and then {build.name} with --no-build-isolation."
-    evidence = (Evidence("measured", f"{build.source}; pip 23.0 to 26.3.1, pyproject.py"),)
+    evidence = (Evidence("measured", f"{build.source}; {build.isolation.source}"),)
     found = Finding(
         kinds.BUILD_ISOLATION,
         "warning",
