@@ -86,8 +86,7 @@ class Environment(Struct, frozen=True, dict=True):
     @property
     def may_hold_more(self) -> bool:
         base = describe_image(self.context.matrix, self.context.image)
-        is_known = base and (not base.holds_packages or base.holds_only_torch)
-        return bool(self.context.image and not is_known)
+        return bool(self.context.image and not (base and base.holds_at_most_torch))
 
 
 def is_of_interest(name: str, context: InstallContext) -> bool:

@@ -336,7 +336,7 @@ def _is_foreseeable(parsed: ParsedInput, matrix: Matrix) -> bool:
     """Whether the input's packages go into an empty environment, or beside a known torch."""
     if parsed.image or parsed.in_container:
         base = describe_image(matrix, parsed.image)
-        return base is not None and (not base.holds_packages or base.holds_only_torch)
+        return base is not None and base.holds_at_most_torch
     formats = (SCRIPT, CONDA_ENVIRONMENT, *RESOLVED_TOGETHER)
     return parsed.format in formats and not parsed.observed
 

@@ -359,10 +359,10 @@ class Context:
         """Whether the launch's flags are those of another program than an engine."""
         args = self.stack.launch.args
         is_program = args and not args[0].startswith("-")
-        return bool(is_program) and not self._start
+        return bool(is_program) and not self.started
 
     @cached_property
-    def _start(self) -> tuple[Engine, int] | None:
+    def started(self) -> tuple[Engine, int] | None:
         return server_start(self.stack.launch.args, self.stack.image, self.matrix)
 
     @cached_property
@@ -372,7 +372,7 @@ class Context:
             return settings(self.stack.launch)
         engine, version = self.serving
         aliases = engine.commands.aliases
-        start = self._start[1] if self._start else 0  # `nice -n` is not the engine's -n
+        start = self.started[1] if self.started else 0  # `nice -n` is not the engine's -n
         given = settings(spelled_out(self.stack.launch, aliases, start))
         release = find_release(self.matrix, engine.package, version)
         if release is None or self._starts_wrapper:
@@ -384,9 +384,9 @@ class Context:
     def _with_model(self) -> dict[str, str]:
         """Those, and a model that no flag introduces under the engine's flag for it."""
         args = self.stack.launch.args
-        if not (args and self._start):
+        if not (args and self.started):
             return self._settings
-        engine, start = self._start
+        engine, start = self.started
         at = loose_model(args, start, engine)
         flags = [flag for flag in engine.options["model"] if flag.startswith("--")]
         if at is None or not flags:

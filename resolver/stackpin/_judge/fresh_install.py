@@ -25,7 +25,7 @@ from stackpin._judge.context import Context
 from stackpin._judge.identify import breaks_bound
 from stackpin._matrix.builds import find_build
 from stackpin._matrix.dated import left_open, release_days
-from stackpin._matrix.libraries import libraries, library_bounds
+from stackpin._matrix.libraries import libraries, own_bounds
 from stackpin._matrix.missing_names import missing_names
 from stackpin._matrix.packages import is_tracked
 
@@ -142,7 +142,7 @@ class _Picker:
         stack, image = self._context.stack, self._context.image
         is_held = (image and image.holds_packages) or any(map(self._may_cap, stack.pins.values()))
         free = left_open(self._matrix, guarded=not is_held)
-        if stack.image and not (image and (image.holds_only_torch or not image.holds_packages)):
+        if stack.image and not (image and image.holds_at_most_torch):
             free = []
         renewed = [name for name, pin in stack.pins.items() if stack.image and _is_renewed(pin)]
         return [name for name in left_open(self._matrix) if name in free or name in renewed]
@@ -190,9 +190,7 @@ class _Picker:
         return not exclusive(need.specifier, self._range(name, asking))
 
     def _needs(self, name: str, version: Version) -> list[Requirement]:
-        around = library_bounds(self._matrix, name, version)
-        own = (b for bounds in around for b in bounds if not (b.added_in or b.when))
-        needs = (parse(bound.requires) for bound in own)
+        needs = (parse(b.requires) for b in own_bounds(self._matrix, name, version) if not b.when)
         return [each for each in needs if marker_holds(each.marker, self._environment)]
 
     def _take(self, pin: Pin) -> None:

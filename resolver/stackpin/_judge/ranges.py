@@ -26,7 +26,7 @@ from stackpin._matrix.image_tags import tag_words
 from stackpin._matrix.images import describe_image
 from stackpin._matrix.indexes import companions
 from stackpin._matrix.installable import installable, is_too_new
-from stackpin._matrix.libraries import libraries, library_bounds, library_releases
+from stackpin._matrix.libraries import libraries, library_releases, own_bounds
 from stackpin._matrix.packages import current_releases, package_table
 from stackpin._matrix.requires import Declared, required_name
 from stackpin._matrix.store import Matrix
@@ -286,8 +286,7 @@ def _has_libraries(context: Context, pin: Pin) -> bool:
     environment = marker_environment(context.target)
 
     def is_refused(name: str, version: Version) -> bool:
-        own = (b for bounds in library_bounds(matrix, name, version) for b in bounds)
-        texts = (b.requires for b in own if not (b.added_in or b.tested_in))
+        texts = (b.requires for b in own_bounds(matrix, name, version) if not b.tested_in)
         return any(
             marker_holds(each.marker, environment) and breaks_bound(stated[name_of(each)], each)
             for each in (parse(text) for text in texts if required_name(text) in stated)

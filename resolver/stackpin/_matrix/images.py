@@ -80,6 +80,10 @@ class Image(Struct, frozen=True):
         return [*self.contents] == ["torch"]
 
     @property
+    def holds_at_most_torch(self) -> bool:
+        return not self.holds_packages or self.holds_only_torch
+
+    @property
     def lacks_compiler(self) -> bool:
         return bool(self.family.no_compiler and re.search(self.family.no_compiler, self.tag))
 

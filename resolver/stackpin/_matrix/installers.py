@@ -29,7 +29,12 @@ class BoundByPython(Struct, frozen=True, forbid_unknown_fields=True):
     source: str
 
 
-class SystemPatterns(Struct, frozen=True, forbid_unknown_fields=True):
+class _Patterns(Struct, frozen=True, forbid_unknown_fields=True):
+    def __post_init__(self) -> None:
+        check_patterns(*astuple(self), grouped=True)
+
+
+class SystemPatterns(_Patterns, frozen=True):
     """Regular expressions for what a Dockerfile adds to the system. installers.toml has more."""
 
     installer: str = _NOTHING
@@ -44,11 +49,8 @@ class SystemPatterns(Struct, frozen=True, forbid_unknown_fields=True):
     system_pip: str = _NOTHING
     moves_pip: str = _NOTHING
 
-    def __post_init__(self) -> None:
-        check_patterns(*astuple(self), grouped=True)
 
-
-class OptionPatterns(Struct, frozen=True, forbid_unknown_fields=True):
+class OptionPatterns(_Patterns, frozen=True):
     """Regular expressions for the options of installers. installers.toml has more."""
 
     followed: str = _NOTHING
@@ -57,9 +59,6 @@ class OptionPatterns(Struct, frozen=True, forbid_unknown_fields=True):
     of_packages: str = _NOTHING
     settings: str = _NOTHING
     conda: str = _NOTHING
-
-    def __post_init__(self) -> None:
-        check_patterns(*astuple(self), grouped=True)
 
 
 class _File(Struct, forbid_unknown_fields=True):

@@ -46,6 +46,12 @@ def library_bounds(matrix: Matrix, package: str, version: Version) -> list[list[
     return [[b for b in bounds if places[b.first] <= each <= places[b.last]] for each in around]
 
 
+def own_bounds(matrix: Matrix, package: str, version: Version) -> list[LibraryBound]:
+    """Without those that only its later releases added."""
+    around = library_bounds(matrix, package, version)
+    return [bound for bounds in around for bound in bounds if not bound.added_in]
+
+
 def library_releases(matrix: Matrix, package: str) -> list[Version]:
     """Those that were read, oldest first."""
     return matrix.once(_releases, package)

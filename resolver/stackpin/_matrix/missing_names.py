@@ -126,7 +126,7 @@ def updated_path(package: str) -> str:
 def _read(matrix: Matrix, path: Path) -> ImportsFile:
     file = read(path, ImportsFile)
     try:
-        if path.parents[3] != matrix.roots[0]:
+        if not matrix.is_bundled(path):
             for record in file.missing:
                 Version(record.first), Version(record.last), SpecifierSet(record.avoid)
             for listing in file.read.values():

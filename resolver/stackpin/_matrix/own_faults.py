@@ -63,7 +63,7 @@ def _load(matrix: Matrix, package: str) -> list[OwnFault]:
     for path in matrix.paths(own_faults_path(package)):
         faults = read(path, _File).faults
         try:
-            for fault in faults if path.parents[3] != matrix.roots[0] else ():
+            for fault in () if matrix.is_bundled(path) else faults:
                 (
                     specifier(fault.pythons),
                     Version(fault.instead or "0"),

@@ -19,7 +19,7 @@ from stackpin._judge.flags import settings
 from stackpin._judge.identify import Member, breaks_bound
 from stackpin._matrix.builds import releases
 from stackpin._matrix.conditions import specifier
-from stackpin._matrix.libraries import LibraryBound, libraries, library_bounds
+from stackpin._matrix.libraries import LibraryBound, libraries, library_bounds, own_bounds
 from stackpin._matrix.requires import required_name
 
 _SUREST_FIRST = (kinds.VERSION_CHECK, kinds.DECLARED_BOUND, kinds.LATER_CAP)
@@ -74,11 +74,9 @@ def is_moved(context: Context, member: Member, other: Member) -> bool:
     )
 
 
-def _own_bounds(context: Context, member: Member) -> Iterator[LibraryBound]:
-    """Without those that only its later releases added."""
+def _own_bounds(context: Context, member: Member) -> list[LibraryBound]:
     version = member.pin.version
-    around = library_bounds(context.matrix, member.name, version) if version else []
-    return (bound for bounds in around for bound in bounds if not bound.added_in)
+    return own_bounds(context.matrix, member.name, version) if version else []
 
 
 def declared_within(

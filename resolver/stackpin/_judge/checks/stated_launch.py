@@ -10,14 +10,10 @@ from stackpin._core.finding import Evidence, Finding
 from stackpin._core.remedy import advice
 from stackpin._judge.context import Context
 from stackpin._judge.flags import stated_method
-from stackpin._matrix.commands import server_start
 
 
 def check_stated_launch(context: Context) -> list[Finding]:
-    launch, serving = context.stack.launch, context.serving
-    started = (
-        server_start(launch.args, context.stack.image, context.matrix) if launch.args else None
-    )
+    launch, serving, started = context.stack.launch, context.serving, context.started
     if started and serving and not context.find(started[0].package):
         message = f"the command starts {started[0].name}, which the stack is not seen to have"
         return [context.finding(kinds.LAUNCH_FLAG, "unknown", (), message, (), ())]
