@@ -16,7 +16,7 @@ from stackpin._core.yaml_text import YamlScalar
 from stackpin._inputs.docker.dockerfile import read_dockerfile
 from stackpin._inputs.docker.options import BuildOptions
 from stackpin._inputs.parsed import ParsedInput, ReadFile, unread_finding, unread_note
-from stackpin._inputs.scripts.follow import Locate
+from stackpin._inputs.scripts.flow import Locate
 from stackpin._inputs.shell import split
 from stackpin._inputs.text import Source, read_text
 from stackpin._matrix.store import Matrix

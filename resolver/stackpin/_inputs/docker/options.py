@@ -9,7 +9,7 @@ from msgspec import Struct
 from stackpin._core.deployment import WRITTEN_FOR
 from stackpin._core.stack import Launch
 from stackpin._core.target import DOCKER_CPUS
-from stackpin._inputs.scripts.follow import Locate
+from stackpin._inputs.scripts.flow import Locate
 from stackpin._inputs.scripts.install_calls import ASSIGNMENT
 from stackpin._inputs.scripts.syntax import commands_in, parse
 from stackpin._inputs.shell import fields
