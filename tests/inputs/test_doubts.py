@@ -78,3 +78,35 @@ def test_a_file_of_flags_is_said_to_be_unread(said):
 def test_a_checkout_says_which_requirements_are_left_out(said):
     image = "FROM pytorch/pytorch:1.11.0-cuda11.3-cudnn8-runtime\n"
     assert "triton" in said(image + "RUN pip install git+https://git.test/openai/whisper.git\n")
+
+
+@pytest.mark.parametrize(
+    ("image", "install", "severity"),
+    [
+        ("acme/pytorch2:1", "torch", "note"),
+        ("acme/base:1", "torch", "warning"),
+        ("acme/pytorch2:1", "-U torch", None),
+        ("acme/pytorch2:1", "torch==2.9.1", None),
+        ("python:3.12", "torch", None),
+    ],
+)
+def test_an_unknown_image_may_meet_a_range_of_torch(stacks, image, install, severity):
+    (stack,) = stacks(f"FROM {image}\nRUN pip install {install} bitsandbytes==0.41.1\n")
+    (found,) = (each for each in stack.findings if each.id.startswith("bitsandbytes-cuda-"))
+    assert found.severity == (severity or "warning")
+    assert ("no torch of its own" in found.message) is bool(severity)
+
+
+@pytest.mark.parametrize("python", [None, "3.12"])
+def test_a_bound_for_one_python_says_when_that_is_assumed(stacks, python):
+    (stack,) = stacks("numpy==1.24.4\nopencv-python-headless==4.11.0.86\n", "r.txt", python=python)
+    (found,) = (each for each in stack.findings if each.id == "declared-bound")
+    assert ("on the assumed Python 3.12" in found.message) is not bool(python)
+
+
+@pytest.mark.parametrize(
+    "docker", ["docker --context gpu", "docker -D -H ssh://a container", "$DOCKER", "${DOCKER_CMD}"]
+)
+def test_docker_run_in_other_spellings(stacks, docker):
+    (stack,) = stacks(f"#!/bin/sh\n{docker} run --gpus all vllm/vllm-openai:v0.8.5\n", "run.sh")
+    assert stack.image == "vllm/vllm-openai:v0.8.5"

@@ -25,6 +25,7 @@ from stackpin._core.text import listing, printable, redact
 from stackpin._inputs.branches import across_branches, without_label
 from stackpin._inputs.combine import combine
 from stackpin._inputs.detect import read_inputs
+from stackpin._inputs.doubts import with_doubts
 from stackpin._inputs.input_target import states_python
 from stackpin._inputs.named_indexes import passed_indexes
 from stackpin._inputs.parsed import (
@@ -39,9 +40,8 @@ from stackpin._inputs.parsed import (
     ParsedInput,
     unread_note,
 )
-from stackpin._inputs.scripts.patches import if_patched
 from stackpin._inputs.served_model import ServedModels
-from stackpin._inputs.stacks import InputStack, stacks_of, with_doubt
+from stackpin._inputs.stacks import InputStack, stacks_of
 from stackpin._judge import Judge
 from stackpin._matrix.images import describe_image, is_gpu_image, names_an_engine
 from stackpin._matrix.packages import is_tracked
@@ -101,8 +101,7 @@ def check(
 
             measured += measure_stack(target, selected.stack, matrix, measure_from, report)
         verdict = Judge(matrix, target).stack(selected.stack, search_remedies=True)
-        judged = (with_doubt(each, reading, selected, matrix) for each in verdict.findings)
-        found = [*selected.findings, *(if_patched(each, reading.edits) for each in judged)]
+        found = [*selected.findings, *with_doubts(verdict.findings, reading, selected, matrix)]
         defaults = [m for m in verdict.members if m.origin == "measured" and not m.variant]
         found += passed_indexes([(m.pin, m.cuda) for m in defaults], selected.stack, found, matrix)
         if len(selected.extras) > 1 and not chosen:
@@ -154,7 +153,7 @@ def _with_presumption(
     alone, certain = reading.presumes.read_without(), set()
     for selected in stacks_of(alone, scope):
         judged = Judge(scope.matrix, scope.target).stack(selected.stack).findings
-        own = (*selected.findings, *(with_doubt(f, alone, selected, scope.matrix) for f in judged))
+        own = (*selected.findings, *with_doubts(judged, alone, selected, scope.matrix))
         certain |= {each.cause for each in own if each.severity == "error"}
     same_python = alone.target.python == reading.target.python and alone.image == reading.image
     return [

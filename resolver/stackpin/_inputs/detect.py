@@ -17,7 +17,13 @@ from stackpin._core.stack import Launch
 from stackpin._core.target import TargetSpec
 from stackpin._core.text import printable
 from stackpin._inputs.folder_lines import with_folders_located
-from stackpin._inputs.parsed import KUBERNETES, NO_BUILD_FLAGS, BuildFlags, ParsedInput
+from stackpin._inputs.parsed import (
+    KUBERNETES,
+    NO_BUILD_FLAGS,
+    RUNS_A_CONTAINER,
+    BuildFlags,
+    ParsedInput,
+)
 from stackpin._inputs.pip import parse_requirements, read_requirements_input, with_requirement_lines
 from stackpin._inputs.requirements import RequirementsFile, invalid_line
 from stackpin._inputs.text import (
@@ -73,8 +79,7 @@ _INSTALL = (
     r"|\A#!(?s:.*?)^[ \t]*+(?:uv sync|poetry install|conda env create)\b"
 )
 _SERVE = r"(?:\b\w++[ -]serve|-m \w++\.(?:entrypoints|launch_server)\S*+)(?= )(?:\\[ \t]*+\n|.)*+"
-_RUN = r"\b(?:docker|podman|nerdctl)(?: container)? run\b"
-_START = f"{_RUN}|{_SERVE}"
+_START = f"{RUNS_A_CONTAINER}|{_SERVE}"
 _SAYS = (
     r"""(?m)^[ \t]*+(?:(?:#|echo |printf ).*+|cat <<-?["']?(\w++)["']?\n(?s:.{0,9999}?)^\s*\1$)"""
 )
@@ -477,11 +482,11 @@ def _with_launch(parsed: ParsedInput, source: Source) -> ParsedInput:
 
 def _with_containers(dump: ParsedInput, source: Source, matrix: Matrix) -> ParsedInput:
     """A report may show its `docker run` among sentences, which no shell could read."""
-    if not source.search(rf"^[ \t]*+(?:sudo )?{_RUN}"):
+    if not source.search(rf"^[ \t]*+(?:sudo )?{RUNS_A_CONTAINER}"):
         return dump
     from stackpin._inputs.scripts.reader import read_script
 
-    kept = rf"(?m)^([ \t]*+(?:sudo )?{_RUN}(?:\\[ \t]*+\n|.)*+)|^.++"
+    kept = rf"(?m)^([ \t]*+(?:sudo )?{RUNS_A_CONTAINER}(?:\\[ \t]*+\n|.)*+)|^.++"
     commands = Source(re.sub(kept, r"\1", source.text), source.name)
     return replace(dump, containers=read_script(commands, _read_named_lock, matrix).containers)
 

@@ -11,7 +11,6 @@ from stackpin._core.finding import Finding
 from stackpin._core.remedy import advice
 from stackpin._core.requirements import name_of
 from stackpin._core.stack import Launch, Origin, Pin, Stack
-from stackpin._core.target import NO_TOOLKIT
 from stackpin._core.text import listing, redact
 from stackpin._inputs.branches import branches_of
 from stackpin._inputs.brought import (
@@ -42,7 +41,6 @@ from stackpin._inputs.pins import (
     installable_in,
     is_left_to_extras,
     is_off_index,
-    is_pytorch_build,
     merge_by_name,
     narrowed,
     on_its_index,
@@ -254,31 +252,6 @@ def _with_brought(
     doubted = {name for note in notes for name in note.packages[:1]}
     own = {n: replace(pin, assumed=True) if n in doubted else pin for n, pin in judged.items()}
     return own | {n: p for n, p in brought.items() if p.variant != UNSTATED and n not in removed}
-
-
-def with_doubt(
-    finding: Finding, parsed: ParsedInput, selected: InputStack, matrix: Matrix
-) -> Finding:
-    """An error about a torch that may be another only warns. An engine holds its own in place."""
-    if parsed.may_not_run:
-        return finding.only_if("its branch runs")
-    if parsed.python_in_doubt and finding.kind is kinds.PYTHON:
-        return finding.only_if("the build brings no other Python")
-    stack, notes = selected.stack, (f for f in selected.findings if f.kind is kinds.IMPLIED_PINS)
-    in_doubt = parsed.torch_in_doubt or any(note.packages[:1] == ("torch",) for note in notes)
-    image = describe_image(matrix, stack.image)
-    # An image with no compiler only has libraries, and packages often bring their own.
-    is_bare = image and image.toolkit == NO_TOOLKIT and not image.holds_packages
-    is_unread = any(each.id == kinds.UNREAD_INPUT.id for each in selected.findings)
-    if finding.kind is kinds.IMAGE_GPU and is_bare and is_unread and not stack.toolkit:
-        return finding.only_if("what is not judged brings no newer CUDA")
-    if not in_doubt or finding.severity != "error" or finding.kind.category == "image":
-        return finding
-    names = (*stack.pins, *(image.contents if image else ()))
-    has_engine = any(name != "torch" and engine_of(matrix, name) for name in names)
-    if has_engine or not any(is_pytorch_build(name, matrix) for name in finding.packages):
-        return finding
-    return finding.only_if("what is not judged leaves that torch")
 
 
 def _held_by_image(parsed: ParsedInput, context: InstallContext) -> list[Pin]:

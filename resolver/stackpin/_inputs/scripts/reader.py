@@ -7,7 +7,7 @@ from functools import cache
 
 from stackpin._core.target import TargetSpec
 from stackpin._inputs.branches import Choices, in_every_branch
-from stackpin._inputs.parsed import SCRIPT, ParsedInput, ReadFile
+from stackpin._inputs.parsed import RUNS_A_CONTAINER, SCRIPT, ParsedInput, ReadFile
 from stackpin._inputs.scripts.follow import Script
 from stackpin._inputs.scripts.image_files import BuildFiles, project_top
 from stackpin._inputs.scripts.installs import Installs
@@ -15,7 +15,7 @@ from stackpin._inputs.scripts.starts import JOINS_CLUSTER, launch_from, main_sta
 from stackpin._inputs.text import PROMPT, Source
 from stackpin._matrix.store import Matrix
 
-_STARTS = r"(?:(?:docker|podman) run|serve|_server) (?:[\\^`]\n(?=[ \t-])|\\\n|.)*+"
+_STARTS = rf"(?:{RUNS_A_CONTAINER}|serve|_server) (?:[\\^`]\n(?=[ \t-])|\\\n|.)*+"
 
 
 def read_script(source: Source, read_file: ReadFile, matrix: Matrix) -> ParsedInput:

@@ -10,7 +10,7 @@ from stackpin._core.finding import Finding, Location
 from stackpin._core.stack import Launch
 from stackpin._core.text import listing, printable
 from stackpin._inputs.branches import in_common
-from stackpin._inputs.parsed import unread_note
+from stackpin._inputs.parsed import DOCKER, RUNS_A_CONTAINER, unread_note
 from stackpin._matrix.commands import server_start, servers
 from stackpin._matrix.store import Matrix
 
@@ -42,11 +42,13 @@ def starts_server(words: Sequence[str], matrix: Matrix) -> bool:
 
 
 def is_docker(word: str) -> bool:
-    return posixpath.basename(word) in _DOCKERS
+    return bool(re.fullmatch(f"(?:nvidia-)?{DOCKER}", posixpath.basename(word)))
 
 
 def starts_container(words: Sequence[str]) -> bool:
-    return is_docker(words[0]) and (words[1:2] == ["run"] or words[1:3] == ["container", "run"])
+    return is_docker(words[0]) and bool(
+        re.match(RUNS_A_CONTAINER, " ".join(["docker", *words[1:20]]))
+    )
 
 
 def first_words(matrix: Matrix) -> list[Sequence[str]]:

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from stackpin._core import kinds
 from stackpin._core.finding import Evidence, Finding
+from stackpin._core.markers import DEFAULT_PYTHON
 from stackpin._core.remedy import (
     Advice,
     ChangePins,
@@ -75,8 +76,8 @@ def _out_of_step(context: Context) -> Iterator[Finding]:
 
 
 @from_pins
-def _outside_bounds(context: Context, package: str) -> list[tuple[str, Member, SpecifierSet]]:
-    """The members that a package's requirements rule out, each with that name and range."""
+def _outside_bounds(context: Context, package: str) -> list[tuple[Member, Requirement]]:
+    """The members that a package's requirements rule out, each with that requirement."""
     member = context.member(context.stack.pins[package])
     declared = context.declared(_as_published(context, member))
     if declared is None or member.pin.without_dependencies:
@@ -88,9 +89,7 @@ def _outside_bounds(context: Context, package: str) -> list[tuple[str, Member, S
                 continue  # conda's is no Python package, so the wheel is installed beside it
             if other.pin.without_dependencies or _is_for_other_python(context, member, name):
                 continue
-            bound = next((r.specifier for r in declared.on(name) if breaks_bound(other, r)), None)
-            if bound is not None:
-                found.append((name, other, bound))
+            found += [(other, r) for r in declared.on(name) if breaks_bound(other, r)][:1]
     return found
 
 
@@ -110,15 +109,18 @@ def _is_for_other_python(context: Context, member: Member, name: str) -> bool:
 
 
 def _broken_bounds(context: Context, member: Member, added: Added) -> Iterator[Finding]:
-    for name, other, bound in _outside_bounds(context, member.name):
+    for other, wanted in _outside_bounds(context, member.name):
         if not is_overridden(other, _overrides(context, member, added)):
-            yield broken_bound(context, member, other, name, bound, member.evidence)
+            yield broken_bound(context, member, other, wanted, member.evidence)
 
 
 def broken_bound(
-    context: Context, member: Member, other: Member, name: str, bound: SpecifierSet, why: Evidence
+    context: Context, member: Member, other: Member, wanted: Requirement, why: Evidence
 ) -> Finding:
-    requirer, broken = context.label(member), f"{name}{bound}, not {context.label(other)}"
+    name, bound = canonicalize_name(wanted.name), wanted.specifier
+    is_assumed = not context.target.python and "python_" in str(wanted.marker)
+    where = f" on the assumed Python {DEFAULT_PYTHON}" if is_assumed else ""
+    requirer, broken = context.label(member), f"{name}{bound}{where}, not {context.label(other)}"
     remedies: tuple[Remedy, ...] = (
         ChangePins((PinChange.into(name, other.version, bound),)),
         Advice(f"Install a release of {member.name} that admits {other}."),

@@ -169,7 +169,7 @@ def _unmet(context: Context, member: Member, other: Member, bound: LibraryBound)
     wanted = parse(bound.requires)
     if not bound.added_in:
         why = Evidence("measured", f"the requirements of {member}")
-        return broken_bound(context, member, other, wanted.name, wanted.specifier, why)
+        return broken_bound(context, member, other, wanted, why)
     later = f"{member.name} {bound.added_in}"
     return context.finding(
         kinds.LATER_CAP,
