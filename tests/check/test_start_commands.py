@@ -429,3 +429,17 @@ def test_a_release_that_keeps_a_warning_is_no_fix_for_it(check, save):
     fixes = {each["id"]: each["fix"] for each in check(script, "--gpu", "a100")["findings"]}
     assert "judged" in fixes["launch-flag"]
     assert "judged" not in fixes["vllm-transformers-5-tokenizer"]
+
+
+@pytest.mark.parametrize(
+    ("version", "asked"),
+    [("0.0.9", False), ("0.3.0", False), ("0.9.1rc1", False), ("0.13.0", True), ("99", True)],
+)
+def test_no_flag_of_a_later_release_is_asked_for(errors, tmp_path, version, asked):
+    config = dense(model_type="own", auto_map={"AutoConfig": "own.Config"})
+    write(tmp_path, {"m/config.json": config})
+    model = str(tmp_path / "m")
+    found = errors(
+        "model-flags", f"lmdeploy=={version}", f"lmdeploy serve api_server {model}", model
+    )
+    assert ("--trust-remote-code" in found) == asked

@@ -40,7 +40,15 @@ from stackpin._matrix.model_limits import (
     split_vision,
 )
 from stackpin._matrix.requires import Declared, declared
-from stackpin._matrix.serves import LIBRARY, Architecture, Method, find_release, overflows_float16
+from stackpin._matrix.serves import (
+    LIBRARY,
+    Architecture,
+    Method,
+    find_release,
+    measured_releases,
+    overflows_float16,
+    release_before,
+)
 from stackpin._matrix.store import Matrix
 
 MOST_CARDS = 8  # that are assumed for one machine
@@ -130,11 +138,16 @@ class ModelPlan:
         return None if option is None else f"{option} {value}".strip()
 
     def option(self, setting: Setting) -> str | None:
+        """An unmeasured release has those of the last before it, and never a later one's."""
         if self.release:
             return self.release.option(setting)
         if not (self.serving and self.serving.engine.serve_for(self.serving.version)):
             return None
-        newest = next(iter(self.serving.engine.options.get(setting, ())), None)
+        engine, version = self.serving
+        if setting != "model" and measured_releases(self.matrix, engine.package):
+            earlier = release_before(self.matrix, engine.package, version)
+            return earlier.option(setting) if earlier else None
+        newest = next(iter(engine.options.get(setting, ())), None)
         return newest if newest is None or newest.startswith("-") else ""
 
     def model_words(self) -> list[str]:

@@ -266,6 +266,11 @@ def find_release(
     )
 
 
+def release_before(matrix: Matrix, package: str, version: Version) -> Release | None:
+    earlier = [each for each in measured_releases(matrix, package) if each < version]
+    return find_release(matrix, package, earlier[-1]) if earlier else None
+
+
 def releases_where(
     matrix: Matrix, package: str, test: Callable[[Release], object]
 ) -> list[Version]:
