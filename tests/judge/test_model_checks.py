@@ -493,3 +493,17 @@ def test_a_rope_type_that_other_code_than_the_table_reads(matrix, pins, architec
 def test_only_a_release_that_refuses_a_dtype_fails_on_it(start, release, flag, severity):
     found = start(GEMMA, flag, release=release, gpu="t4")
     assert found.get("dtype", {}).get("severity") == severity
+
+
+def test_an_older_sglang_runs_int8_by_another_method(cli):
+    group = {"weights": {"num_bits": 8}, "input_activations": {"num_bits": 8}}
+    config = quantised("compressed-tensors", config_groups={"group_0": group})
+
+    def found(flags):
+        script = f"pip install sglang==0.4.9\npython -m sglang.launch_server --model-path m {flags}"
+        write(Path(), {"m/config.json": config, "run.sh": script.encode()})
+        args = ("run.sh", "--gpu", "a100", "--model", "./m", "--format", "json")
+        return about_model(cli("check", *args).json["findings"])
+
+    assert found("--quantization w8a8_int8") == {}
+    assert "--quantization w8a8_int8" in found("")["flags"]["message"]
