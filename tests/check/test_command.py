@@ -278,3 +278,10 @@ def test_a_mirrored_gpu_image_is_not_passed_over(check, save):
     found = check(save("compose.yaml", services), "--gpu", "t4")
     assert [stack["image"] for stack in found["stacks"]] == ["index.test/vllm-openai:v1"]
     assert [finding["id"] for finding in found["findings"]] == ["image-unknown"]
+
+
+def test_a_folders_name_gives_only_a_warning(check, save):
+    lines = "FROM nvcr.io/nvidia/tritonserver:24.08-py3\nCMD tritonserver --model-repository={}\n"
+    for folder, expected in (("/tensorrtllm_backend/models", ["warning"]), ("/models", [])):
+        found = check(save("Dockerfile", lines.format(folder)), "--gpu", "a100")["findings"]
+        assert [f["severity"] for f in found if f["id"] == "tritonserver-plain-image"] == expected
