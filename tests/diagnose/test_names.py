@@ -48,6 +48,25 @@ def test_a_release_that_has_the_name_is_not_blamed(causes):
     assert "missing-name" not in found
 
 
+def test_a_name_that_may_live_on_as_an_alias_is_not_said_to_be_gone(diagnose):
+    error = "ImportError: cannot import name 'BertTokenizerFast' from 'transformers'"
+    (found,) = diagnose(f"transformers==5.3.0\n{error}").findings
+    assert found.severity == "warning"
+    assert "Other releases may make it" in found.message
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "hedged"),
+    [
+        ("HTTP_422_UNPROCESSABLE_ENTITY", "starlette.status", True),
+        ("LossKwargs", "transformers.utils", False),
+    ],
+)
+def test_a_module_that_makes_names_as_it_runs_is_not_denied_one(diagnose, name, module, hedged):
+    (found,) = diagnose(f"ImportError: cannot import name '{name}' from '{module}'").findings
+    assert ("Other releases may make it" in found.message) == hedged
+
+
 def test_a_name_that_moved_is_followed(diagnose):
     log = "vllm==0.14.0\nImportError: cannot import name 'get_open_port' from 'vllm.utils'"
     assert "in vllm.utils.network_utils" in diagnose(log).findings[0].message
@@ -57,6 +76,7 @@ def test_a_name_that_moved_is_followed(diagnose):
     "error",
     [
         "ImportError: cannot import name 'AutoModel' from 'transformers'",
+        "ImportError: cannot import name 'bert' from 'transformers.models'",
         "ImportError: cannot import name 'InNoRelease' from 'transformers'",
         "ModuleNotFoundError: No module named 'transformers'",
         "ModuleNotFoundError: No module named 'vllm._C'",

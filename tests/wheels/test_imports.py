@@ -334,6 +334,18 @@ def test_an_in_house_name_is_missing_and_older_releases_go_unlisted(tmp_path):
     assert name_history(Matrix([tmp_path]), "lib").releases == [Version("2"), Version("3")]
 
 
+def test_a_submodule_is_a_name_of_its_package_though_the_source_stops_importing_it(tmp_path):
+    small_matrix(tmp_path)
+    plan = 'dependencies.lib = { package = "lib", versions = ">=1" }'
+    (tmp_path / "imports.toml").write_text(f"format = 1\n{plan}")
+    (tmp_path / "engines.toml").write_text("format = 1")
+    with LoopbackIndex() as served, open_index(index_url=served.url) as index:
+        for version, source in [("1", "from . import sub\nold = 1"), ("2", "")]:
+            served.add("lib", version, members={"lib/__init__.py": source, "lib/sub.py": ""})
+        rewrite(ModuleStore(index, None), Matrix([tmp_path]), [], ["lib"], print)
+    assert list(name_history(Matrix([tmp_path]), "lib").listed()) == [("lib", "old")]
+
+
 def test_a_module_that_only_a_file_gives_is_missing_under_a_parent_that_makes_others(tmp_path):
     plan = """
     importers.app = { oldest = "1", starts = ["app"] }

@@ -14,6 +14,7 @@ from stackpin._core.text import listing
 from stackpin._diagnose.case import Case, View
 from stackpin._diagnose.scan import Hit, compiled
 from stackpin._matrix.importers import import_plan
+from stackpin._matrix.model_code import is_doubted
 from stackpin._matrix.name_history import History, name_history
 
 _MODULE, _NAME = r"(?P<module>[\w.]{1,120})", r"(?P<name>\w{1,80})"
@@ -58,6 +59,9 @@ def _finding(
         top = module.partition(".")[0]
         fix = f'Run `python -c "import {top}; print({top}.__path__)"` where it failed.'
         return Finding(kinds.RULED_OUT, "unknown", (package,), said, advice(fix), evidence)
+    doubted = is_doubted(case.matrix, f"{module}:{name}" if name else module)
+    if doubted or (name and module in history.open):
+        said += " Other releases may make it as they run."
     if installed is None and (mentioned := _version(case.mentioned, package)) not in having:
         installed = mentioned
     if installed:
@@ -68,7 +72,9 @@ def _finding(
         said += f" {package} {home[1]} has that name in {home[0]}."
     other = "a later" if installed and installed > run[-1] else "another"
     fix = f"Install {other} release of the package that asks for it."
-    severity: Severity = "warning" if _DOUBTFUL.search(hit.context) else "error"
+    # What seems to have been removed may live on as an alias, and then the cause is another.
+    may_remain = doubted and run[-1] != last
+    severity: Severity = "warning" if may_remain or _DOUBTFUL.search(hit.context) else "error"
     rules = import_plan(case.matrix).rules
     ids = (id for id, r in rules.items() if r.covers(module, name) and r.importer in case.named)
     kind = next(map(Kind, ids), kinds.MISSING_NAME)

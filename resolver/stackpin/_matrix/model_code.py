@@ -5,6 +5,7 @@ import re
 from msgspec import Struct
 from packaging.version import Version
 
+from stackpin._matrix.importers import import_plan
 from stackpin._matrix.name_history import name_history
 from stackpin._matrix.store import Matrix, read
 
@@ -24,14 +25,23 @@ def code_table(matrix: Matrix) -> CodeTable:
     return matrix.once(_load)
 
 
+def is_doubted(matrix: Matrix, item: str) -> bool:
+    """Whether a "module" or a "module:name" may import in releases whose source lacks it."""
+    dotted = item.replace(":", ".")
+    dependency = import_plan(matrix).dependencies.get(dotted.partition(".")[0])
+    if dependency and dependency.doubted and re.match(dependency.doubted, dotted):
+        return True
+    return any(re.search(pattern, item) for pattern in code_table(matrix).doubted)
+
+
 def _lacking(matrix: Matrix, item: str) -> frozenset[Version]:
     module, _, name = item.partition(":")
-    history, doubted = name_history(matrix, module), code_table(matrix).doubted
+    history = name_history(matrix, module)
     if history is None:
         return frozenset()
 
     def lacking(key: str, having: list[Version] | None) -> frozenset[Version]:
-        is_sure = having and not any(re.search(pattern, key) for pattern in doubted)
+        is_sure = having and not is_doubted(matrix, key)
         return frozenset(history.releases).difference(having or ()) if is_sure else frozenset()
 
     # A module that comes and goes with its parent is not listed.

@@ -20,11 +20,12 @@ class _File(Struct):
     releases: list[str]  # oldest first
     modules: list[_Row]
     read: Listing = NOT_READ
+    open: frozenset[str] = frozenset()  # in some release, these modules make names as they run
 
 
 class History:
     def __init__(self, file: _File) -> None:
-        self.package, self.read = file.package, file.read
+        self.package, self.read, self.open = file.package, file.read, file.open
         self.releases = list(map(Version, file.releases))
         self._rows = {module: (ranges, names) for module, ranges, names in file.modules}
 

@@ -35,8 +35,10 @@ def write_names(
     releases = read_dependency(store, narrowed, read, report)
     held: dict[str, dict[str, list[int]]] = {}
     listed = set(wanted)
-    for position, (modules, own) in enumerate(releases.values()):
+    opened: set[str] = set()
+    for position, (modules, own, is_open) in enumerate(releases.values()):
         listed |= own
+        opened |= is_open
         for module, names in modules.items():
             positions = held.setdefault(module, {})
             for name in (_EXISTS, *names):
@@ -61,15 +63,20 @@ def write_names(
             rows.append((module, to_ranges(whole, len(releases)), names_by_range))
     fields: dict[str, object] = {"package": dependency.package, "releases": [*map(str, releases)]}
     fields["read"] = listing(store.index, dependency.package)
+    if named := [module for module, _, names in rows if names and module in opened]:
+        fields["open"] = named
     write_records(root / history_path(top), fields, modules=rows)
 
 
 def _spelled(
     top: str, dependency: Dependency, wanted: set[Import], modules: Modules
-) -> tuple[dict[str, frozenset[str]], set[Import]]:
-    """The names that each module's source gives it, and those among them that are worth listing."""
+) -> tuple[dict[str, frozenset[str]], set[Import], set[str]]:
+    """Each module's names, those worth listing, and the modules that make others as they run."""
     every = (*modules.files, *modules.compiled)
     held = {name for module in every for name in (*parents(module), module)}
+    below: dict[str, set[str]] = {}
+    for parent, _, child in (module.rpartition(".") for module in held | modules.folders):
+        below.setdefault(parent, set()).add(child)
     held = {m for m in held if m.partition(".")[0] == top and not _NOT_IMPORTED.search(m)}
     unlisted = re.compile(dependency.unlisted or r"\b\B")
     listed = {module for module in held & modules.files.keys() if not unlisted.search(module)}
@@ -87,4 +94,6 @@ def _spelled(
                 found[module] if modules.is_package(module) else modules.summary(module).defined
             )
             own.update(Import(module, name) for name in offered if not _HOUSEKEEPING.match(name))
-    return found, own
+    # `from package import x` loads the module x, whether or not the package's source names it.
+    found = {module: names.union(below.get(module, ())) for module, names in found.items()}
+    return found, own, {module for module in read if modules.summary(module).open}
