@@ -23,6 +23,7 @@ UNMEASURED = {"unmeasured": "unknown"}
         ("onnxruntime-gpu==1.27.0", "a100", "535", OLD_DRIVER),
         ("onnxruntime-gpu==1.26.0", "a100", "535", {}),
         ("onnxruntime-gpu==1.32.0", "b200", "580", NO_CODE),
+        ("onnxruntime-gpu==1.12.1", "a100", "535", {}),
         ("cupy-cuda13x==14.0.0", "v100", "580", NO_CODE),
         ("faiss-gpu-cu12==1.12.0", "h100", "580", NO_CODE),
         ("faiss-gpu-cu12==1.12.0", "l4", "580", {}),
@@ -45,6 +46,10 @@ UNMEASURED = {"unmeasured": "unknown"}
 )
 def test_verdicts(matrix, pins, gpu, driver, expected):
     assert severities(verdict(matrix, pins, gpu, driver=driver)) == expected
+
+
+def test_an_early_lmdeploy_brings_its_triton(matrix):
+    assert "lmdeploy-triton-volta" in severities(verdict(matrix, "lmdeploy==0.5.1", "v100"))
 
 
 def test_torchcodec_needs_its_own_torch(matrix):
