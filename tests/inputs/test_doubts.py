@@ -110,3 +110,79 @@ def test_a_bound_for_one_python_says_when_that_is_assumed(stacks, python):
 def test_docker_run_in_other_spellings(stacks, docker):
     (stack,) = stacks(f"#!/bin/sh\n{docker} run --gpus all vllm/vllm-openai:v0.8.5\n", "run.sh")
     assert stack.image == "vllm/vllm-openai:v0.8.5"
+
+
+PYTHON = "FROM python:3.11\n"
+TORCH = "FROM pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime\n"
+WHEELS = """FROM nvidia/cuda:12.8.1-devel-ubuntu24.04 AS b
+RUN git clone https://git.example/a/my-cuda-ops && pip wheel ./my-cuda-ops -w /made && {move}
+RUN git clone https://git.example/a/other && pip wheel ./other -w /wheels
+FROM python:3.12
+COPY --from=b /wheels/* wheels/
+RUN pip install torch==2.9.0 wheels/*
+"""
+LONG = 'FROM vllm/vllm-openai:v0.6.3.post1\nCMD ["--model", "m", "--max-model-len", "{}"]'
+OLD_HUB = PYTHON + "RUN pip install transformers==4.51.3 && pip install huggingface-hub==0.19.3"
+OLD_TOOLS = "RUN pip install 'torch>=2' deepspeed==0.13.5"
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase", "without"),
+    [
+        (
+            TORCH + "RUN pip install torch==2.7.1",
+            "the image's torchvision 0.20.1 and torchaudio 2.5.1 cannot load",
+            TORCH + "RUN pip install torch==2.7.1 torchvision==0.22.1 torchaudio==2.7.1",
+        ),
+        (
+            PYTHON + "RUN pip install torch==2.6.0 && pip install triton==2.3.1",
+            "triton 2.3.1",
+            PYTHON + "RUN pip install openai-whisper==20231117 && pip install torch==2.6.0",
+        ),
+        (
+            "FROM nvcr.io/nvidia/pytorch:25.04-py3\nRUN pip install onnxruntime-gpu==1.32.0",
+            "links libcublas.so.13",
+            "FROM nvcr.io/nvidia/pytorch:25.10-py3\nRUN pip install onnxruntime-gpu==1.32.0",
+        ),
+        (
+            PYTHON + "RUN pip install vllm==0.8.5 torch --extra-index-url https://a.example/cu118",
+            "+cu118",
+            PYTHON + "RUN pip install vllm==0.27.0 torch --extra-index-url https://a.example/cu118",
+        ),
+        (
+            "FROM acme/notebook:python-3.10\nRUN pip install onnxruntime-gpu",
+            "onnxruntime-gpu as 1.23.2",
+            "FROM acme/notebook:python-3.12\nRUN pip install onnxruntime-gpu",
+        ),
+        (
+            WHEELS.format(move="rsync -a /made/ /wheels/"),
+            "my-cuda-ops` is not seen to be installed",
+            WHEELS.format(move="cp /made/*.whl /wheels/"),
+        ),
+        (LONG.format(32768), "Past 8192 tokens", LONG.format(2048)),
+        (OLD_HUB, "error:", OLD_HUB + " && pip install sentence-transformers"),
+        (PYTHON + OLD_TOOLS + " accelerate", "only if the releases that", PYTHON + OLD_TOOLS),
+        (
+            PYTHON + "RUN pip install onnxruntime onnxruntime-gpu",
+            "the build for the CPU",
+            PYTHON + "RUN pip install onnxruntime-gpu",
+        ),
+    ],
+)
+def test_what_tells_two_builds_apart(said, text, phrase, without):
+    assert phrase in said(text)
+    assert phrase not in said(without)
+
+
+def test_a_range_of_torchvision_follows_a_torch_for_the_cpu(said):
+    text = "--extra-index-url https://a.example/whl/cpu\ntorch==2.8.0+cpu\ntorchvision\n"
+    assert "torchvision as 0.23.0" in said(text, "requirements.txt")
+
+
+@pytest.mark.parametrize("place", ['git = "https://git.example/a/diffusers.git"', 'path = "d"'])
+def test_a_projects_own_source_is_no_release(said, place):
+    text = '[project]\nname = "x"\ndependencies = ["diffusers", "torch==2.1.0"]\n'
+    assert "diffusers 0." in said(text, "pyproject.toml")
+    found = said(f"{text}[tool.uv.sources]\ndiffusers = {{ {place} }}\n", "pyproject.toml")
+    assert "diffusers 0." not in found
+    assert "not judged" in found

@@ -150,7 +150,9 @@ def _brought_pins(
             if not (command and stated.version and (stated.command or 0) > command):
                 notes.append(_may_replace(*clash, stated))
             continue
-        for root, needed in needs:
+        later = (p for p in pins.values() if command and (p.command or 0) > command)
+        moved = {p.name: p for p in dependencies_of(later, context) if p.name != "torch"}
+        for root, needed in (each for each in needs if fits(moved, [each[1]])):
             earlier = found.get(needed.name) or pins.get(needed.name)
             if earlier is None:
                 found[needed.name] = from_index_of(root, needed, context)

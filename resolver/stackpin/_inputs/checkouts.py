@@ -56,7 +56,7 @@ class Checkout(NamedTuple):
             message = unknown_install(self.shown)
         else:
             what = "and what it requires are" if self.with_dependencies else "is"
-            sign = "shows no sign of GPU code"
+            sign = "is not known to hold GPU code"
             sign = "builds on GPU packages" if self.builds_on_gpu_packages else sign
             message = f"`{self.shown}` {sign}; it {what} not judged"
             return unread_note(message, self.location)
@@ -106,9 +106,7 @@ def named_checkouts(
             continue
         if not (table.holds_gpu_code(name) or table.suggests_gpu_code(name)):
             flags = ["--no-deps"] * pin.without_dependencies
-            checkout = checkout_at(url, pin.location, matrix, flags, pin.extras)
-            if checkout.may_have_gpu_code or checkout.with_dependencies:
-                yield checkout.finding(has_stack)
+            yield checkout_at(url, pin.location, matrix, flags, pin.extras).finding(has_stack)
 
 
 def in_repository(url: str) -> tuple[str, str] | None:

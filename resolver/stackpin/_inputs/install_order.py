@@ -4,15 +4,19 @@ An installer holds a package back only for the others of its own command. It kee
 and in range, takes the newest release of the rest, and replaces whatever that release refuses.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from functools import cached_property
 from itertools import takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stackpin._core import kinds
+from stackpin._core.finding import Finding
+from stackpin._core.remedy import advice
 from stackpin._core.stack import Pin, Stack
 from stackpin._core.target import Target
+from stackpin._core.text import listing
 from stackpin._inputs.brought import as_served, foreseen_pins, has_own_stack
 from stackpin._inputs.dependents import fits, led_to, newest_needs, required_by, ruled_out
 from stackpin._inputs.parsed import InstallContext
@@ -373,6 +377,24 @@ def _root(pin: Pin, stated: Pins, settled: Pins) -> Pin | None:
             break
         name = settled[name].implied_by or ""
     return stated.get(name)
+
+
+def left_by_image(now: Environment) -> Iterator[Finding]:
+    """What came with the image's torch stays, unless it is replaced along with that."""
+    context, torch = now.context, now.releases.get("torch")
+    if not (torch and context.image):
+        return
+    beside = context.matrix.once(_beside_torch, context.target, context.image)
+    left = {n: _exact(pin) for n, pin in beside.items() if now.releases.get(n) == pin}
+    stack = Stack({**left, "torch": _exact(torch)})
+    found = Judge(context.matrix, context.target).stack(stack).findings if left else ()
+    if broken := [each for each in found if each.kind is kinds.TORCH_ABI]:
+        names = [each.packages[0] for each in broken]
+        shown = listing(f"{name} {left[name].version}" for name in names)
+        message = f"the image's {shown} cannot load beside the new torch {torch.version}"
+        fix = advice(f"Install {listing(names)} in the same command as torch.")
+        finding = replace(broken[0], packages=(*names, "torch"), message=message, remedies=fix)
+        yield replace(finding, location=torch.location).only_if("that is imported")
 
 
 def _beside_torch(matrix: Matrix, target: Target, image: str) -> Pins:

@@ -38,6 +38,7 @@ from stackpin._inputs.parsed import (
 from stackpin._inputs.pins import (
     UNSTATED,
     at_newest,
+    at_tag,
     dependencies_of,
     from_first_index,
     from_index,
@@ -406,7 +407,13 @@ def _applies(place: Place, context: InstallContext) -> bool:
 def _from_place(pin: Pin, place: Place, indexes: dict[str, str], context: InstallContext) -> Pin:
     wheel = parse_requirement(place.url or place.path or "")
     if not (wheel and wheel.url) and (place.git or place.path or place.url or place.workspace):
-        return replace(pin, version=None, specifier=SpecifierSet(), variant=UNSTATED)
+        url = place.url or place.path or "."
+        if place.git:
+            revision = place.rev or place.tag or place.branch
+            url = f"git+{place.git.removeprefix('git+')}" + f"@{revision}" * bool(revision)
+            url += f"#subdirectory={place.subdirectory}" * bool(place.subdirectory)
+        pin = replace(pin, version=None, specifier=SpecifierSet(), variant=UNSTATED)
+        return at_tag(with_origins(pin, Origin(url)), url, context.matrix)
     pin = replace(pin_of(wheel, pin.location), extras=pin.extras) if wheel else pin
     index = indexes.get(place.index or "")
     urls = (index,) if index else ()

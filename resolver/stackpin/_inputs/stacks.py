@@ -23,7 +23,7 @@ from stackpin._inputs.checkouts import named_checkouts
 from stackpin._inputs.dependents import as_range, is_followed
 from stackpin._inputs.extras import extra_choices
 from stackpin._inputs.input_target import allows_python
-from stackpin._inputs.install_order import Environment
+from stackpin._inputs.install_order import Environment, left_by_image
 from stackpin._inputs.parsed import (
     CONDA_ENVIRONMENT,
     RESOLVED_TOGETHER,
@@ -189,6 +189,8 @@ def _as_installed(
         torch = on_its_index(pins["torch"], context)
         if torch.version and torch.command:
             findings += later_replacements(pins.values(), torch, context)
+    if held_torch and "torch" in judged and judged["torch"].version != held_torch and not complete:
+        findings += left_by_image(Environment(pins, parsed.removed, context))
     if not (complete or parsed.launch_is_locked):  # our locks list what a repository needs
         findings += named_checkouts(judged, pins, parsed.image, context.matrix)
     if "torch" in pins and pins["torch"].version != held_torch:

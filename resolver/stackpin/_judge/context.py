@@ -1,6 +1,6 @@
 """A stack on a target, with the answers that every check needs: builds, features, conditions."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from enum import IntEnum
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
@@ -19,6 +19,7 @@ from stackpin._core.text import listing
 from stackpin._judge.flags import (
     has_value,
     hides_flags,
+    is_glob,
     is_like,
     is_set,
     is_set_in_part,
@@ -394,16 +395,22 @@ class Context:
         return settings(Launch((flags[0], args[at]))) | self._settings
 
     def _launch_meets(self, condition: Condition) -> bool:
-        if condition.commands and not runs_any(self.stack.launch, condition.commands):
+        if condition.commands and not self._runs_any(condition.commands):
             return False
         given = self._with_model
         if not all(is_like(text, given) for text in condition.all_flags):
             return False
         wanted = not condition.flags or any(is_set(t, self._given(t)) for t in condition.flags)
         return wanted and not any(
-            is_set_in_part(text, self._given(text)) or ("*" in text and is_like(text, given))
+            is_set_in_part(text, self._given(text)) or (is_glob(text) and is_like(text, given))
             for text in condition.without_flags
         )
+
+    def _runs_any(self, commands: Collection[str]) -> bool:
+        """An image's entry point is one of the engine's commands, though which is not known."""
+        if self.started and self.started[1] == 0:
+            return all(runs_any(Launch(tuple(c)), commands) for c in self.started[0].start_commands)
+        return runs_any(self.stack.launch, commands)
 
     def _given(self, spelling: str) -> dict[str, str]:
         """A bare `--model` asks how the model is written, and one with a value which it is."""

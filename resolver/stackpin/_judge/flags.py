@@ -101,6 +101,10 @@ def is_set(spelling: str, given: Mapping[str, str]) -> bool:
     return given.get(name) == value
 
 
+def is_glob(spelling: str) -> bool:
+    return any(sign in spelling for sign in "*?[")
+
+
 def is_like(spelling: str, given: Mapping[str, str]) -> bool:
     """Whether it, or one of its keys, has a value that the glob matches and no variable hides."""
     name, glob = setting_of(spelling)

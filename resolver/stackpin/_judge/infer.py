@@ -132,6 +132,7 @@ def _is_removed(context: Context, name: str, parent: Member) -> bool:
 def _imply(context: Context, name: str, version: Version, parent: Member) -> Pin | None:
     chosen = parent.origin == "vendor" or parent.pin.variant
     variant = parent.variant if chosen and context.table.package(name).has_variants else None
+    variant = variant if _may_be_built(context, variant, parent) else None
     stated = context.stack.pins.get(name)
     if stated is None or _replaces_conda(context, stated, parent):
         variant = variant or _variant_on_its_indexes(context, name, parent)
@@ -141,8 +142,18 @@ def _imply(context: Context, name: str, version: Version, parent: Member) -> Pin
         return Pin(name, version, variant=variant, implied_by=parent.name, assumed=assumed)
     if not stated.specifier.contains(version, prereleases=True):
         return None
-    variant = stated.variant or variant
+    if stated.is_bound or _may_be_built(context, stated.variant, parent):
+        variant = stated.variant or variant
     return replace(stated, version=version, variant=variant, implied_by=parent.name)
+
+
+def _may_be_built(context: Context, variant: str | None, parent: Member) -> bool:
+    """An installer takes the default builds where a CUDA's index lacks the pinned torch."""
+    torch = _pinned_torch(context, "torch", parent) if (variant or "").startswith("cu") else None
+    if torch is None or torch.local:
+        return True
+    built = likely_torch_variants(context.matrix, torch, context.target.cpu)
+    return not built or variant in built
 
 
 def _pinned_torch(context: Context, name: str, parent: Member) -> Version | None:

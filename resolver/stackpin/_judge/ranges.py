@@ -10,7 +10,7 @@ from stackpin._core.markers import marker_environment, marker_holds
 from stackpin._core.requirements import name_of, parse
 from stackpin._core.stack import OWN_BUILD, Origin, Pin, Stack
 from stackpin._core.target import Target
-from stackpin._judge.checks.bounds import is_overridden
+from stackpin._judge.checks.bounds import as_published, is_overridden
 from stackpin._judge.context import Context
 from stackpin._judge.identify import Member, breaks_bound
 from stackpin._judge.infer import engine_rank, with_implied_pins
@@ -226,6 +226,7 @@ def keeps_bounds(context: Context, pin: Pin) -> bool:
     others = [other for other in context.tracked if other.name != pin.name]
     if any(_refuses(context, other, member) for other in others):
         return False
+    member = as_published(context, member)
     declared = context.declared(member)
     torch = pin.version if pin.name == "torch" else declared and declared.exact("torch")
     loose_torch = pins.get("torch") if not (context.torch and context.torch.version) else None

@@ -338,6 +338,11 @@ def names_an_engine(reference: str | None, matrix: Matrix) -> bool:
     return any(words & set(family.engines) for family in image_families(matrix).families)
 
 
+def python_in_tag(reference: str | None, matrix: Matrix) -> str | None:
+    parsed = parse_reference(reference) if reference else None
+    return stated_in(parsed.tag, tag_words(matrix).python) if parsed and parsed.tag else None
+
+
 def is_gpu_image(reference: str | None, matrix: Matrix) -> bool:
     image = describe_image(matrix, reference)
     return bool(image and (image.cuda or image.family.package or image.family.monthly))

@@ -38,7 +38,7 @@ from stackpin._inputs.scripts.unfollowed import is_gpu_package
 from stackpin._inputs.scripts.uv_python import unmet_python
 from stackpin._inputs.text import Source
 from stackpin._matrix.engines import engine_of
-from stackpin._matrix.images import describe_image, is_gpu_image, names_an_engine
+from stackpin._matrix.images import describe_image, is_gpu_image, names_an_engine, python_in_tag
 from stackpin._matrix.installers import inits
 from stackpin._matrix.store import Matrix
 
@@ -92,6 +92,7 @@ def _read(build: Build) -> ParsedInput:
         installs.doubt(message, stage.location)
     may_hide_torch = bool(base and base.version_of("torch") and installs.may_hide_image)
     uses_image = base and base.holds_packages and not installs.names_a_framework()
+    tagged = None if python or base else python_in_tag(image, matrix)
     open_pythons = None if python or uses_image else installs.open_pythons
     # A serving script that stackpin wrote states its settings in variables that it does not export.
     start = None if WRITTEN_FOR in environment else main_start(stage.script.servers)
@@ -107,7 +108,7 @@ def _read(build: Build) -> ParsedInput:
         source.name,
         "Dockerfile",
         installs.select if installs.steps else None,
-        TargetSpec(python=python, cpu=stage.cpu),
+        TargetSpec(python=python or (None if open_pythons else tagged), cpu=stage.cpu),
         requires_python=open_pythons,
         picks_python=bool(open_pythons),
         launch=launch_from(stage.script.servers, argv[3:])
@@ -133,6 +134,7 @@ def _read(build: Build) -> ParsedInput:
         hides_image=bool(own),
         torch_in_doubt=installs.torch_in_doubt or may_hide_torch,
         python_in_doubt=is_linked
+        or bool(tagged)
         or (
             not installs.stack_python
             and (installs.python_in_doubt or may_bring_python(whole, matrix))

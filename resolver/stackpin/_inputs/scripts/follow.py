@@ -281,6 +281,8 @@ class Script(Flow):
     def _side_effects(self, program: str, words: list[str], location: Location) -> None:
         """What any command may do beside installing: edit files, pick a Python, build an engine."""
         change_files(words, self.files)
+        for name in words[1:-1][:_MAX_FILES_RUN] if program in ("cp", "mv") else ():
+            self.installs.move_wheels(self.installs, self.files.path(name), words[-1])
         edits = edit_findings(words, self.files, location, self.installs.matrix)
         self.installs.findings += edits
         self.installs.edits += source_edits(words, self.files)

@@ -208,6 +208,7 @@ def _build(
     built.building = installs.building
     options = [option for option in call.options if option[0] != "--no-deps"]
     pip_command(built, "install", replace(call, options=options), variables)
+    installs.spare_wheels = (*installs.spare_wheels, *built.checkouts)[-MAX_PROJECTS:]
     installs.wheels[folder] = (*installs.wheels.get(folder, ()), built)[-MAX_PROJECTS:]
 
 

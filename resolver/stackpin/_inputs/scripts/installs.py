@@ -93,6 +93,7 @@ class Installs(Struct):
     pythons: dict[str, str | None] = {}  # by environment
     exports: dict[str, "Installs"] = {}  # a file of requirements -> what a tool wrote to it
     wheels: dict[str, tuple["Installs", ...]] = {}  # a folder -> what was built into it
+    spare_wheels: tuple[Checkout, ...] = ()  # built, and not seen to be installed so far
 
     def copy(self) -> "Installs":
         return replace(
@@ -144,12 +145,17 @@ class Installs(Struct):
         """Follow a stage's files, with the wheels and exports among them."""
         self.files.copy_from(other.files, source, destination)
         self._copy_programs(other, source)
+        self.move_wheels(other, source, destination)
         source, target = posixpath.normpath(source), self.files.path(destination)
-        if built := other.wheels.get(source) or other.wheels.get(WHEEL_FILES.sub("", source)[:-1]):
-            self.wheels[target] = (*self.wheels.get(target, ()), *built)[-MAX_PROJECTS:]
         if source in other.exports:
             inside = posixpath.join(target, posixpath.basename(source))
             self.exports |= dict.fromkeys((target, inside), other.exports[source])
+
+    def move_wheels(self, other: "Installs", source: str, destination: str) -> None:
+        source, target = posixpath.normpath(source), self.files.path(destination)
+        if built := other.wheels.get(source) or other.wheels.get(WHEEL_FILES.sub("", source)[:-1]):
+            self.wheels[target] = (*self.wheels.get(target, ()), *built)[-MAX_PROJECTS:]
+            self.spare_wheels = tuple(dict.fromkeys((*self.spare_wheels, *other.spare_wheels)))
 
     def _copy_programs(self, other: "Installs", source: str) -> None:
         """A program may have been installed elsewhere, so any copy may bring it."""
@@ -247,6 +253,12 @@ class Installs(Struct):
         has_stack = self.has_stack(base)
         found = (*self.findings, *(each.finding(has_stack) for each in self.checkouts))
         found += tuple(self._stripped_findings()) if has_stack else ()
+        for spare in self.spare_wheels:
+            if spare.name not in self.named and spare not in self.checkouts:
+                message = (
+                    f"the wheel of `{spare.shown}` is not seen to be installed, so it is not judged"
+                )
+                found += (unread_note(message, spare.location),)
         for build, has_torch, has_new_pip in self.torch_builds:
             lacks_torch = bool(base) and not (has_torch or is_filled)
             found += tuple(

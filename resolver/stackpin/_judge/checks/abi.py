@@ -277,8 +277,11 @@ def _other_major(context: Context, soname: str) -> Member | None:
 
 def _holders(context: Context, runtime: Runtime) -> Iterator[tuple[Member, str]]:
     """Who brings this library, and in which major. A CUDA torch always brings its own."""
-    if runtime.follows_cuda and context.torch and context.torch.cuda_major:
-        yield context.torch, context.torch.cuda_major
+    torch, image = context.torch, context.image
+    if runtime.follows_cuda and torch and torch.cuda_major:
+        yield torch, torch.cuda_major
+    elif runtime.follows_cuda and torch and torch.origin == "own" and image and image.cuda:
+        yield torch, image.cuda.partition(".")[0]
     for name in runtime.packages:
         for member in context.find(name):
             if member.version:

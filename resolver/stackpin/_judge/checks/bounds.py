@@ -79,7 +79,7 @@ def _out_of_step(context: Context) -> Iterator[Finding]:
 def _outside_bounds(context: Context, package: str) -> list[tuple[Member, Requirement]]:
     """The members that a package's requirements rule out, each with that requirement."""
     member = context.member(context.stack.pins[package])
-    declared = context.declared(_as_published(context, member))
+    declared = context.declared(as_published(context, member))
     if declared is None or member.pin.without_dependencies:
         return []
     found = []
@@ -93,7 +93,7 @@ def _outside_bounds(context: Context, package: str) -> list[tuple[Member, Requir
     return found
 
 
-def _as_published(context: Context, member: Member) -> Member:
+def as_published(context: Context, member: Member) -> Member:
     """torchvision for the CPU is made for the same torch as its default build."""
     is_companion = member.name in companions(context.matrix, "torch")
     if is_companion and member.variant == "cpu" and member.version:

@@ -38,7 +38,19 @@ def with_libraries(context: Context, known: list[Finding]) -> list[Finding]:
         if pair not in said and not (finding.kind is kinds.LATER_CAP and pair in warned):
             said.add(pair)
             found = _with(found, finding)
+        elif finding.kind is not kinds.LATER_CAP and (
+            when := _unless_moved_back(context, *finding.packages[1::-1])
+        ):
+            found = [f.only_if(when) if set(f.packages[:2]) == pair else f for f in found]
     return found
+
+
+def _unless_moved_back(context: Context, library: str, other: str) -> str | None:
+    """An installer mends the broken bounds of each package that a later command needs."""
+    pins = context.stack.pins
+    if any(context.may_move(pin, pins[other]) for pin in pins.values()):
+        return f"no later install needs {library}, which would move {other} back"
+    return None
 
 
 def _with(found: list[Finding], new: Finding) -> list[Finding]:
@@ -188,8 +200,7 @@ def _refusal(context: Context, member: Member, other: Member, bound: LibraryBoun
     when = None if _is_asked_for(context, bound) else bound.when
     if not when and (is_near or member.pin.is_conda):
         when = "its test is as published"
-    if not when and any(context.may_move(pin, other.pin) for pin in context.stack.pins.values()):
-        when = f"no later install needs {member.name}, which would move {other.name} back"
+    when = when or _unless_moved_back(context, member.name, other.name)
     message = f"{context.label(member)} tests for {wanted}, and stops on {context.label(other)}"
     good = declared_within(context, member, other.name, wanted.specifier)
     finding = context.finding(

@@ -1,8 +1,12 @@
 """Do two packages install different files at one path? The one installed last wins."""
 
+from msgspec.structs import replace
+from packaging.version import Version
+
 from stackpin._core import kinds
 from stackpin._core.finding import Evidence, Finding, Severity
 from stackpin._core.remedy import advice
+from stackpin._core.stack import Pin
 from stackpin._judge.context import Certainty, Context
 from stackpin._judge.identify import Member
 from stackpin._judge.shared import from_pins
@@ -20,7 +24,7 @@ def _compared(context: Context) -> list[list[Overlap]]:
 
 
 def _finding(context: Context, overlaps: list[Overlap]) -> Finding | None:
-    first, second = (context.member(context.stack.pins[name]) for name in overlaps[0].packages)
+    first, second = (context.member(_settled(context, overlaps, side)) for side in (0, 1))
     if first.version is None or second.version is None:
         return None
     if context.table.role(first.name) == context.table.role(second.name):
@@ -43,6 +47,16 @@ def _finding(context: Context, overlaps: list[Overlap]) -> Finding | None:
     # The one that is not pinned by another package is the one to change.
     members = sorted([first, second], key=lambda member: _is_pinned(context, member))
     return context.finding(kinds.SHARED_FILE, severity, members, message, advice(fix), [evidence])
+
+
+def _settled(context: Context, overlaps: list[Overlap], side: int) -> Pin:
+    """Beside a GPU package, a range stands for its newest release that was compared."""
+    names = overlaps[0].packages
+    pin = context.stack.pins[names[side]]
+    if pin.version or not any(is_tracked(name, context.matrix) for name in names):
+        return pin
+    compared = (Version(release) for each in overlaps for release in each.releases[side])
+    return replace(pin, version=max(pin.specifier.filter(compared), default=None))
 
 
 def _harm(context: Context, first: Member, second: Member, path: str) -> tuple[Severity, str, str]:
