@@ -129,4 +129,4 @@ def test_branches_that_look_alike_are_one(stacks):
 
 def test_a_checkout_of_a_library_for_gpus_is_named_so(graded):
     step = "RUN pip install 'unsloth @ git+https://git.test/unslothai/unsloth.git'"
-    assert not graded("no sign of GPU code", TORCH + step)
+    assert not graded("not known to hold GPU code", TORCH + step)

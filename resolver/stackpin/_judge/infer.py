@@ -150,7 +150,7 @@ def _imply(context: Context, name: str, version: Version, parent: Member) -> Pin
 def _may_be_built(context: Context, variant: str | None, parent: Member) -> bool:
     """An installer takes the default builds where a CUDA's index lacks the pinned torch."""
     torch = _pinned_torch(context, "torch", parent) if (variant or "").startswith("cu") else None
-    if torch is None or torch.local:
+    if torch is None or torch.local or (parent.version and parent.version.local):
         return True
     built = likely_torch_variants(context.matrix, torch, context.target.cpu)
     return not built or variant in built
