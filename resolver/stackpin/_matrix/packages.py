@@ -45,6 +45,7 @@ class Package(Struct, frozen=True, forbid_unknown_fields=True):
     later_torch_may_work: bool = False  # than the one in its wheel's name
     also_loads_in: dict[str, str] = {}  # the torch in a wheel's name -> later ones that load it
     misnamed_abi: str | None = None  # releases whose cxx11abiFALSE wheels may use the C++11 ABI
+    post_builds: bool = False  # a .postN is a build for another CUDA, with other GPU code
     offered_from: str = "0"  # earlier releases are judged, and never proposed
     kernels: tuple[Kernels, ...] = ()
     evidence: tuple[Evidence, ...] = ()

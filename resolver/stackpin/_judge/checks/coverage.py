@@ -217,6 +217,8 @@ def _inherited(context: Context, member: Member, version: Version) -> Iterator[F
     known, release = releases(context.matrix, member.name), Version(version.base_version)
     if Version(version.public) in known:
         return  # it is the CPU or the variant that the matrix lacks
+    if version.is_postrelease and context.table.package(member.name).post_builds:
+        return
     earlier = max((each for each in known if each < release), default=None)
     later = min((each for each in known if each >= release), default=None)
     label = f"+{member.variant}" if variant_cuda(member.variant or "") else ""
