@@ -111,8 +111,8 @@ def read_input(
     """Read each environment in a file or folder. "-" is standard input."""
     if str(path) != "-" and os.path.isdir(path):
         return _read_folder(Path(path), matrix)
-    name = display_name(path)
-    inputs = read_content(read_text(path), name, matrix, flags)
+    name, text = display_name(path), read_text(path)
+    inputs = read_content(text, name, matrix, flags)
     if not any(_has_content(parsed) or parsed.format == KUBERNETES for parsed in inputs):
         raise InputError(
             f"no package found in {printable(name)}. check reads locks, requirements, the output "
@@ -122,7 +122,7 @@ def read_input(
     if inputs[0].format == "pyproject.toml" and os.path.isfile(path):
         from stackpin._inputs.projects import with_other_settings
 
-        return [with_other_settings(inputs[0], str(path), matrix), *inputs[1:]]
+        return [with_other_settings(inputs[0], Source(text, str(path)), matrix), *inputs[1:]]
     return inputs
 
 

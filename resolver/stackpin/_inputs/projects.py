@@ -117,10 +117,9 @@ def _unfollowed_settings(document: object, source: Source) -> Iterator[Finding]:
             yield unread_note(message, place, "Check the lock instead.")
 
 
-def with_other_settings(parsed: ParsedInput, path: str, matrix: Matrix) -> ParsedInput:
+def with_other_settings(parsed: ParsedInput, source: Source, matrix: Matrix) -> ParsedInput:
     """For a project that is checked alone, where no command tells which tool installs it."""
-    found, beside = [], os.path.join(os.path.dirname(path), "uv.toml")
-    source = Source(read_text(path), path)
+    found, beside = [], os.path.join(os.path.dirname(source.name), "uv.toml")
     tables = source.find_all(r"^\[tool\.hatch\.envs\b.*+(?:\n(?!\[).*+)*+")
     for table in tables:
         names = re.findall(r"[\"']([\w.-]++)", table[0])

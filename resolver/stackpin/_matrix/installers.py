@@ -68,6 +68,8 @@ class _File(Struct, forbid_unknown_fields=True):
     tool_patterns: tuple[str, ...] = ()
     gpu_downloads: tuple[str, ...] = ()
     installing_commands: dict[str, str] = {}
+    packaging_tools: tuple[str, ...] = ()
+    build_helpers: tuple[str, ...] = ()
     inits: tuple[str, ...] = ()
     mixed_indexes: tuple[str, ...] = ()
     cuda_libraries: tuple[str, ...] = ()
@@ -120,6 +122,14 @@ def bound_varies(matrix: Matrix, package: str, version: Version | None, on: str)
     entries = (each for file in matrix.once(_load) for each in file.bounds_by_python)
     own = (each for each in entries if (each.package, each.on) == (package, on))
     return any(version and version in SpecifierSet(each.versions) for each in own)
+
+
+def packaging_tools(matrix: Matrix) -> set[str]:
+    return {name for file in matrix.once(_load) for name in file.packaging_tools}
+
+
+def build_helpers(matrix: Matrix) -> set[str]:
+    return {name for file in matrix.once(_load) for name in file.build_helpers}
 
 
 def inits(matrix: Matrix) -> tuple[str, ...]:

@@ -34,6 +34,7 @@ from stackpin._inputs.scripts.leftovers import Mention, leftover_findings, menti
 from stackpin._matrix.dependents import dependents
 from stackpin._matrix.engines import engine_of
 from stackpin._matrix.images import Image, describe_image
+from stackpin._matrix.installers import build_helpers, packaging_tools
 from stackpin._matrix.packages import is_tracked
 from stackpin._matrix.source_builds import from_source
 from stackpin._matrix.store import Matrix
@@ -45,9 +46,6 @@ MAX_VENVS = 50
 MAX_PROJECTS = 50
 WHEEL_FILES = re.compile(r"([^/]*\*[^/]*|[^/]*\.whl)$")
 
-_PACKAGING = frozenset({"pip", "setuptools", "wheel", "uv", "poetry", "pdm", "pipenv"})
-_PLAIN = _PACKAGING | {"packaging", "ninja", "psutil", "numpy"}  # these bring no torch
-
 
 class Installs(Struct):
     """The install commands so far, and what could not be followed in them."""
@@ -55,45 +53,55 @@ class Installs(Struct):
     files: BuildFiles
     read_file: ReadFile
     matrix: Matrix
+
+    # What is installed, and how
     steps: list[InstallStep] = []
-    findings: list[Finding] = []
-    checkouts: tuple[Checkout, ...] = ()
-    compilations: dict[str, Compilation] = {}  # of the checkouts and programs, by name
-    program_folders: dict[str, str] = {}  # where each of those programs is built
-    building: BuildSettings | None = None  # of the command that runs
-    toolkit: str | None = None  # the release of the image's CUDA toolkit
     named: frozenset[str] = frozenset()  # the packages that the commands ask for
     uninstalled: frozenset[str] = frozenset()
-    mentions: dict[str, Mention] = {}  # the pins and wheels in commands that are not followed
-    copied_list: Mention | None = None  # a file that lists torch or an engine
     stripped: dict[str, Location] = {}  # the CUDA libraries that were uninstalled
-    # Each with whether torch may be there before it, and whether pip was upgraded.
-    torch_builds: tuple[tuple[TorchBuild, bool, bool], ...] = ()
-    has_hashes: bool = False  # then an installer insists on a list of every dependency
-    shares_packages: bool = False  # some environment was made to see the image's
-    made: frozenset[str] = frozenset()  # the folders of the virtual environments
-    without_pip: frozenset[str] = frozenset()  # those of them that uv made
+    synced: tuple[str, ...] = ()  # the locks and projects that were installed
     locked: frozenset[str] = frozenset()  # the packages of the last `uv sync`
     past_lock: frozenset[str] = frozenset()  # the GPU packages that `uv pip` has added since
-    commands: tuple[str, ...] = ()  # those that name a Python or pip, with their variables set
-    edits: tuple[str, ...] = ()  # the commands that may patch installed Python files
-    torch_in_doubt: bool = False
-    python: str | None = None  # the one that was named last
-    python_in_doubt: bool = False  # a command names one by a variable that is not known
-    python_needs: tuple[tuple[SpecifierSet, str, Location], ...] = ()  # with what needs each
-    filled: tuple[int, str | None] = (0, None)  # the last step with GPU packages, and its Python
-    image_python: str | None = None
-    pip_python: str | None = None  # the one that get-pip.py gave the plain `pip`
-    uv_pythons: dict[str, SpecifierSet] = {}  # an environment -> those that uv may choose for it
+    has_hashes: bool = False  # then an installer insists on a list of every dependency
     overrides: tuple[str, ...] = ()
     settings: dict[str, str] = {}  # those of `pip config set`
-    folders: tuple[str, ...] = ()  # those of the image that may hold an environment
-    synced: tuple[str, ...] = ()  # the locks and projects that were installed
+
+    # Where
     venvs: dict[int, str] = {}  # a step's index -> the environment that its command names
+    made: frozenset[str] = frozenset()  # the folders of the virtual environments
+    without_pip: frozenset[str] = frozenset()  # those of them that uv made
+    folders: tuple[str, ...] = ()  # those of the image that may hold an environment
+    shares_packages: bool = False  # some environment was made to see the image's
+
+    # For which Python
+    python: str | None = None  # the one that was named last
+    image_python: str | None = None
+    pip_python: str | None = None  # the one that get-pip.py gave the plain `pip`
     pythons: dict[str, str | None] = {}  # by environment
+    uv_pythons: dict[str, SpecifierSet] = {}  # an environment -> those that uv may choose for it
+    filled: tuple[int, str | None] = (0, None)  # the last step with GPU packages, and its Python
+    python_needs: tuple[tuple[SpecifierSet, str, Location], ...] = ()  # with what needs each
+    python_in_doubt: bool = False  # a command names one by a variable that is not known
+
+    # What is compiled, or prepared for a later command
+    building: BuildSettings | None = None  # of the command that runs
+    toolkit: str | None = None  # the release of the image's CUDA toolkit
+    compilations: dict[str, Compilation] = {}  # of the checkouts and programs, by name
+    program_folders: dict[str, str] = {}  # where each of those programs is built
+    # Each with whether torch may be there before it, and whether pip was upgraded.
+    torch_builds: tuple[tuple[TorchBuild, bool, bool], ...] = ()
     exports: dict[str, "Installs"] = {}  # a file of requirements -> what a tool wrote to it
     wheels: dict[str, tuple["Installs", ...]] = {}  # a folder -> what was built into it
     spare_wheels: tuple[Checkout, ...] = ()  # built, and not seen to be installed so far
+
+    # What is not followed
+    findings: list[Finding] = []
+    checkouts: tuple[Checkout, ...] = ()
+    mentions: dict[str, Mention] = {}  # the pins and wheels in commands that are not followed
+    copied_list: Mention | None = None  # a file that lists torch or an engine
+    commands: tuple[str, ...] = ()  # those that name a Python or pip, with their variables set
+    edits: tuple[str, ...] = ()  # the commands that may patch installed Python files
+    torch_in_doubt: bool = False
 
     def copy(self) -> "Installs":
         return replace(
@@ -202,11 +210,11 @@ class Installs(Struct):
         """The environments that hold more than packaging tools, if there are several."""
         if len(set(self.venvs.values())) < 2:
             return ()
-        usual = usual_context(self.matrix)
+        usual, tools = usual_context(self.matrix), packaging_tools(self.matrix)
         filled = dict.fromkeys(
             venv
             for index, venv in sorted(self.venvs.items())
-            if any(pin.name not in _PACKAGING for pin in self.steps[index].select(usual))
+            if any(pin.name not in tools for pin in self.steps[index].select(usual))
         )
         if len(filled) > MAX_VENVS:
             raise InputError(f"{printable(self.files.script)} has over {MAX_VENVS} environments")
@@ -272,7 +280,11 @@ class Installs(Struct):
         judged = any(is_tracked(n, self.matrix) or stands_alone(self.matrix, n) for n in self.named)
         judged = judged or brings or bool(self.compilations) or self.compiles_a_pin()
         is_locked = self.has_hashes or any(map(self.files.exists, self.synced))
-        if base and self.named - _PACKAGING and not (is_filled or judged or found or is_locked):
+        if (
+            base
+            and self.named - packaging_tools(self.matrix)
+            and not (is_filled or judged or found or is_locked)
+        ):
             fix = "Check the output of `pip freeze` in the image."
             message = "no GPU package is named, and what these packages require is not judged"
             found += (replace(unread_note(message, None, fix), kind=NO_GPU_PACKAGE),)
@@ -368,7 +380,8 @@ class Installs(Struct):
     def will_build(self, builds: Iterable[TorchBuild]) -> None:
         """Call it before the command's packages are asked for."""
         for build in builds:
-            has_torch = bool(self.named - _PLAIN or self.checkouts or self.findings or self.synced)
+            others = self.named - packaging_tools(self.matrix) - build_helpers(self.matrix)
+            has_torch = bool(others or self.checkouts or self.findings or self.synced)
             if build.name not in self.named:
                 self.torch_builds += ((build, has_torch, "pip" in self.named),)
 
