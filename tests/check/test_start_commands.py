@@ -398,8 +398,8 @@ def test_an_installed_lender_need_not_be_the_one_that_a_message_names(errors, tm
 @pytest.mark.parametrize(
     ("engine", "model_type", "architecture", "offered"),
     [
-        ("sglang==0.5.8.post1", "ministral3", "Ministral3ForCausalLM", False),
-        ("sglang==0.5.1", "glm4v_moe", "Glm4vMoeForConditionalGeneration", True),
+        ("sglang==0.5.8.post1", "ministral3", "Ministral3ForCausalLM", "Find a release"),
+        ("sglang==0.5.1", "glm4v_moe", "Glm4vMoeForConditionalGeneration", "Install sglang=="),
     ],
 )
 def test_a_transformers_that_breaks_the_engine_is_no_fix(
@@ -409,7 +409,7 @@ def test_a_transformers_that_breaks_the_engine_is_no_fix(
     model = write(tmp_path, {"config.json": config})
     found = check(save("requirements.txt", engine), "--gpu", "h100", "--model", model)
     (fix,) = [each["fix"] for each in found["findings"] if each["id"] == "model-config"]
-    assert fix.startswith("Install transformers") == offered
+    assert fix.startswith(offered) and "Install transformers" not in fix
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ class Judge:
 
     def stack(self, stack: Stack, *, search_remedies: bool = False) -> Report:
         """With `search_remedies`, errors also get changes of versions that were tried and pass,
-        and the broken bounds are one finding."""
+        advised versions are tried too, and one cause is one finding."""
 
         def find() -> list[Finding]:
             found = verdict.stack_findings(self.target, stack, self.matrix)
@@ -118,8 +118,7 @@ class Judge:
 
                 fresh = fresh_findings(self._context(self.settled(stack)), found)
                 found = by_severity([*found, *fresh])
-            joined = with_bounds_joined(found)
-            return [with_needed_python(finding, self.target, self.matrix) for finding in joined]
+            return self._as_told(stack, found)
 
         return Report(self, stack, find)
 
@@ -229,6 +228,28 @@ class Judge:
             *(driver.at_least(floor) for floor in drivers),
             *(driver_within(driver, versions) for versions in ranges),
         )
+
+    def _as_told(self, stack: Stack, found: list[Finding]) -> list[Finding]:
+        """Each cause once, and with no fix that is known to harm."""
+        told = with_bounds_joined(found)
+        faults = [each for each in found if each.severity in ("error", "warning")]
+        if len(faults) > 1:
+            from stackpin._judge.one_cause import with_causes_joined
+
+            told = with_causes_joined(self._context(self.settled(stack)), told)
+        told = [with_needed_python(finding, self.target, self.matrix) for finding in told]
+        if not (faults or stack.image):
+            return told
+        from stackpin._judge.offers import advised
+
+        # In an image, even a note's fix may replace what the image is built around.
+        if not (any(map(advised, told if stack.image else faults)) or (stack.image and faults)):
+            return told
+        from stackpin._judge.remedies import RemedySearch
+        from stackpin._judge.vetting import Vetting
+
+        search = RemedySearch(self.target, stack, found, self.matrix)
+        return list(map(Vetting(self._context(self.settled(stack)), search, found).vetted, told))
 
     def _serves(self, name: str) -> bool:
         return bool((known := engine_of(self.matrix, name)) and known.serve)

@@ -66,6 +66,9 @@ def _contemporaries(context: Context, of: Pin) -> list[Pin]:
     declared = context.declared(parent)
     if not (declared and parent.build and engine_of(matrix, parent.name)):
         return []
+    pinned = (pin for pin in context.stack.pins.values() if declared.on(pin.name))
+    if any(_is_yet_to_pin_torch(context, pin) for pin in pinned):
+        return []
     for name in (engine.package for engine in engines(matrix).values()):
         wanted = declared.on(name) if name not in context.stack.pins else []
         known = releases(matrix, name) if wanted else {}
@@ -79,6 +82,13 @@ def _contemporaries(context: Context, of: Pin) -> list[Pin]:
         if pins:
             return pins
     return []
+
+
+def _is_yet_to_pin_torch(context: Context, pin: Pin) -> bool:
+    """An engine's range brings its own torch, once it is at a release."""
+    if pin.version or pin.name == "torch" or not engine_of(context.matrix, pin.name):
+        return False
+    return any(pin.specifier.filter(releases(context.matrix, pin.name)))
 
 
 def engine_rank(name: str, matrix: Matrix) -> int:

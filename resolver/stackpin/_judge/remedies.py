@@ -12,6 +12,7 @@ from packaging.version import Version
 from stackpin._core import kinds
 from stackpin._core.finding import Finding, Kind, errors
 from stackpin._core.remedy import ChangePins, PinChange, Remedy, advice
+from stackpin._core.requirements import exact_version
 from stackpin._core.stack import Pin, Stack
 from stackpin._core.target import Target
 from stackpin._judge.added_requirements import added_requirements, needs_override
@@ -50,12 +51,17 @@ _ABOUT_VERSIONS = (
     kinds.DECLARED_BOUND,
     kinds.YANKED,
 )
-_AS_BAD_AS_ERRORS = (kinds.DECLARED_BOUND, kinds.CUDA_LIBRARY, kinds.LIKELY_FAILS)
+_AS_BAD_AS_ERRORS = (
+    kinds.DECLARED_BOUND,
+    kinds.VERSION_CHECK,
+    kinds.CUDA_LIBRARY,
+    kinds.LIKELY_FAILS,
+)
 _TRIALS = 8  # whole stacks judged for each package of a finding
 _SEARCHES = 6  # findings searched for; later ones can still share an earlier one's remedy
 
 
-class _Trial(Struct, frozen=True):
+class Trial(Struct, frozen=True):
     """One pin replaced, and the verdict on the result."""
 
     old: Pin
@@ -93,7 +99,7 @@ class RemedySearch:
         self._errors_before = set(map(_cause, errors(findings)))
         settled, self._ranges = pick_versions(target, stack, matrix)
         self._context = Context(target, settled, matrix)
-        self._accepted: list[_Trial] = []
+        self._accepted: list[Trial] = []
         self._searches = 0
 
     def improve(self, finding: Finding) -> Finding:
@@ -113,7 +119,7 @@ class RemedySearch:
         if trial is None and worth_it and self._searches < _SEARCHES:
             self._searches += 1
             trial = self._search(finding)
-        return _with_judged(finding, self._remedy(trial)) if trial else finding
+        return _with_judged(finding, self.remedy(trial)) if trial else finding
 
     def _without_harm(self, finding: Finding) -> Finding:
         """A library that loads the model is no fix if the engine is known to fail with it."""
@@ -136,7 +142,7 @@ class RemedySearch:
             return False
         return any(
             finding.severity == "error" and _cause(finding) not in self._errors_before
-            for finding in self._try(old, Pin(name, oldest)).findings
+            for finding in self.attempt(old, Pin(name, oldest)).findings
             if name in finding.packages
         )
 
@@ -149,7 +155,7 @@ class RemedySearch:
             allowed = _allowed_range(self._context, name)
             if allowed is None or allowed.contains(old.version, prereleases=True):
                 continue
-            if self._accepts(self._try(old, Pin(name, None, allowed, old.extras)), finding):
+            if self._accepts(self.attempt(old, Pin(name, None, allowed, old.extras)), finding):
                 return PinChange.into(name, old.version, allowed)
         return None
 
@@ -159,40 +165,40 @@ class RemedySearch:
         new = change.new
         return isinstance(new, Version) and any(new not in bound.specifier for bound in bounds)
 
-    def _search(self, finding: Finding) -> _Trial | None:
+    def _search(self, finding: Finding) -> Trial | None:
         matrix = self._matrix
         if finding.kind is kinds.DECLARED_BOUND and not is_tracked(finding.packages[0], matrix):
             return None  # moving that package into the bound is the smallest change
         names = dict.fromkeys([*finding.packages, *self._pinners(finding.packages)])
         stated = [self._context.stack.pins[name] for name in names if name in self._stack.pins]
         stated = [pin for pin in stated if not pin.is_conda]  # the candidates are wheels
-        found: list[_Trial] = []
+        found: list[Trial] = []
         for pin in (pin for pin in stated if is_tracked(pin.name, matrix) and not pin.implied_by):
             offered = (new for new in _replacements(self._context, pin) if _may_mend(new, finding))
             candidates = islice(offered, _TRIALS)
-            trials = (self._try(pin, new) for new in candidates)
+            trials = (self.attempt(pin, new) for new in candidates)
             if nearest := self._nearest_sound(t for t in trials if self._accepts(t, finding)):
                 found.append(nearest)
         best = min(found, key=self._cost, default=None)
         self._accepted += [best] if best else []
         return best
 
-    def _nearest_sound(self, accepted: Iterator[_Trial]) -> _Trial | None:
+    def _nearest_sound(self, accepted: Iterator[Trial]) -> Trial | None:
         """Walk on while a fault is kept. Past that, one step is worth it to have no new warning."""
-        tried: list[_Trial] = []
+        tried: list[Trial] = []
         for trial in accepted:
             tried.append(trial)
             sound = [each for each in tried if not self._kept_faults(each)]
-            if len(sound) == 2 or (sound and not self._new_warnings(sound[-1])):
+            if len(sound) == 2 or (sound and not self.new_warnings(sound[-1])):
                 break
 
-        def rank(trial: _Trial) -> tuple[int, int, bool]:
+        def rank(trial: Trial) -> tuple[int, int, bool]:
             kept = self._kept_faults(trial)
-            return len(errors(kept)), len(kept), bool(self._new_warnings(trial))
+            return len(errors(kept)), len(kept), bool(self.new_warnings(trial))
 
         return min(tried, key=rank, default=None)
 
-    def _kept_faults(self, trial: _Trial) -> list[Finding]:
+    def _kept_faults(self, trial: Trial) -> list[Finding]:
         """The errors and known breaks that the stack had, and that its new releases have too."""
         staying = self._stack.pins.keys() - {trial.old.name, *trial.followers}
         return [
@@ -210,14 +216,15 @@ class RemedySearch:
             if declared and any(map(declared.exact, names)):
                 yield member.name
 
-    def _try(self, old: Pin, new: Pin) -> _Trial:
+    def attempt(self, old: Pin, new: Pin, *more: Pin) -> Trial:
         kept = {name: pin for name, pin in self._stack.pins.items() if name != old.name}
+        kept |= {pin.name: pin for pin in more}
         stack = replace(self._stack, pins=kept).with_pin(new)
         followers: dict[str, Pin] = {}
-        while more := self._followers(stack, {new.name, *followers}):
-            followers |= more
-            stack = replace(stack, pins={**stack.pins, **more}, complete=False)
-        return _Trial(old, new, followers, stack_findings(self._target, stack, self._matrix))
+        while moved := self._followers(stack, {new.name, *followers}):
+            followers |= moved
+            stack = replace(stack, pins={**stack.pins, **moved}, complete=False)
+        return Trial(old, new, followers, stack_findings(self._target, stack, self._matrix))
 
     def _followers(self, stack: Stack, changed: set[str]) -> dict[str, Pin]:
         """New pins for the stated ones that contradict the changed ones."""
@@ -229,22 +236,26 @@ class RemedySearch:
         pins = (pin for member in brought for pin in _pins_to_match(context, member))
         return {pin.name: pin for pin in pins if pin.name in stack.pins.keys() - changed}
 
-    def _accepts(self, trial: _Trial, finding: Finding) -> bool:
-        """Whether it clears the finding with no new or likely error, broken bound or CUDA mix."""
-        return trial.clears(finding) and all(
-            _cause(f) in (self._errors_before if f.severity == "error" else self._before)
+    def _accepts(self, trial: Trial, finding: Finding) -> bool:
+        return trial.clears(finding) and not self.new_faults(trial)
+
+    def new_faults(self, trial: Trial) -> list[Finding]:
+        """The errors, likely errors, broken bounds and mixes of CUDAs that it brings."""
+        return [
+            f
             for f in trial.findings
             if f.severity == "error" or f.kind in _AS_BAD_AS_ERRORS
-        )
+            if _cause(f) not in (self._errors_before if f.severity == "error" else self._before)
+        ]
 
-    def _new_warnings(self, trial: _Trial) -> int:
+    def new_warnings(self, trial: Trial) -> int:
         return len({_cause(f) for f in trial.findings if f.severity == "warning"} - self._before)
 
-    def _cost(self, trial: _Trial) -> tuple[int, ...]:
-        doubts = len(self._kept_faults(trial)), self._new_warnings(trial)
+    def _cost(self, trial: Trial) -> tuple[int, ...]:
+        doubts = len(self._kept_faults(trial)), self.new_warnings(trial)
         return len(errors(trial.findings)), *doubts, len(trial.followers)
 
-    def _remedy(self, trial: _Trial) -> ChangePins:
+    def remedy(self, trial: Trial) -> ChangePins:
         matrix, pins, old, new = self._matrix, self._stack.pins, trial.old, trial.new
         local = new.version and new.version.local
         index = None
@@ -376,7 +387,9 @@ def _pins_to_match(context: Context, member: Member) -> Iterator[Pin]:
         pin = context.stack.pins.get(name)
         for requirement in declared.on(name) if pin else ():
             if pin and breaks_bound(context.member(pin), requirement):
-                yield Pin(name, None, requirement.specifier, pin.extras)
+                # As the user would write it: a range would count as implied, and be doubted.
+                exact = exact_version(requirement)
+                yield Pin(name, exact, requirement.specifier, pin.extras)
 
 
 def _allowed_range(context: Context, name: str) -> SpecifierSet | None:

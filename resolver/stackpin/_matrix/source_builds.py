@@ -20,6 +20,7 @@ class Listed(Struct, frozen=True, forbid_unknown_fields=True):
     env: dict[str, str] = {}
     archs: dict[str, tuple[int, ...]] = {}
     imports_torch: bool = False  # no release has a wheel, or declares the torch that it imports
+    build_requires: tuple[str, ...] = ()  # of its pyproject.toml, which makes every pip isolate
 
 
 class FromSource(Struct, frozen=True, forbid_unknown_fields=True):

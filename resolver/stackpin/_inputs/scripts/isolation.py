@@ -7,10 +7,10 @@ from msgspec import Struct
 from stackpin._core import kinds
 from stackpin._core.finding import Evidence, Finding, Location
 from stackpin._core.remedy import advice
-from stackpin._core.requirements import name_of
+from stackpin._core.requirements import exact_version, name_of
 from stackpin._inputs.requirements import RequirementsFile
 from stackpin._inputs.scripts.install_calls import Call
-from stackpin._matrix.source_builds import Isolation, importing_torch, isolation
+from stackpin._matrix.source_builds import Isolation, importing_torch, isolation, listed_builds
 from stackpin._matrix.store import Matrix
 
 
@@ -23,6 +23,7 @@ class TorchBuild(Struct, frozen=True):
     is_isolated: bool  # the command does not turn that off
     is_uv: bool
     isolation: Isolation
+    has_pyproject: bool  # then every pip isolates it
 
 
 def torch_builds(
@@ -38,16 +39,24 @@ def torch_builds(
     for line in found.requirements:
         source = sources.get(name := name_of(line.requirement))
         if source and known and not (line.requirement.url or line.requirement.marker):
-            yield TorchBuild(name, line.location, source, is_isolated, call.is_uv, known)
+            version = exact_version(line.requirement)
+            listed = listed_builds(matrix, name, version) if version else ()
+            own = next((each for each in listed if each.build_requires), None)
+            if not (own and is_isolated and "torch" in own.build_requires):
+                source = own.source if own else source
+                yield TorchBuild(
+                    name, line.location, source, is_isolated, call.is_uv, known, bool(own)
+                )
 
 
 def build_finding(build: TorchBuild, lacks_torch: bool, has_new_pip: bool) -> Finding | None:
     if lacks_torch:
         reason, doubt = "no earlier command installs it", "nothing else has installed it"
-    elif build.is_isolated and (build.is_uv or has_new_pip):
+    elif build.is_isolated and (build.is_uv or build.has_pyproject):
         reason = "an isolated build lacks it"
-        new_pip = f"pip is {build.isolation.pip} or later"
-        doubt = "uv's settings keep that isolation" if build.is_uv else new_pip
+        doubt = f"{'uv' if build.is_uv else 'pip'}'s settings keep that isolation"
+    elif build.is_isolated and has_new_pip:
+        reason, doubt = "an isolated build lacks it", f"pip is {build.isolation.pip} or later"
     else:
         return None
     message = f"{build.name} imports torch as it is built, and {reason}, so the install fails"

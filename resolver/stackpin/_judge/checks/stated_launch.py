@@ -9,7 +9,7 @@ from stackpin._core import kinds
 from stackpin._core.finding import Evidence, Finding
 from stackpin._core.remedy import advice
 from stackpin._judge.context import Context
-from stackpin._judge.flags import stated_method
+from stackpin._judge.flags import long_settings, stated_method, stated_value
 
 
 def check_stated_launch(context: Context) -> list[Finding]:
@@ -20,7 +20,10 @@ def check_stated_launch(context: Context) -> list[Finding]:
     if serving is None or not (launch.args or context.target.model):
         return []
     own = launch.args[started[1] :] if started and started[0] is serving.engine else ()
-    method = stated_method(launch, serving.engine)
+    # A load format such as bitsandbytes is a method too, and takes the same packages.
+    method = stated_method(launch, serving.engine) or stated_value(
+        long_settings(launch), serving.engine, "load-format"
+    )
     if not (own or method or context.target.model):
         return []
     from stackpin._judge.checks.command import command_findings
