@@ -26,7 +26,7 @@ UNMEASURED = {"unmeasured": "unknown"}
         ("onnxruntime-gpu==1.12.1", "a100", "535", {}),
         ("paddlepaddle-gpu==2.4.2", "a100", "535", NO_CODE),
         ("paddlepaddle-gpu==2.4.2.post117", "a100", "535", UNMEASURED),
-        ("tensorflow==2.12.0", "t4", "470", {}),
+        ("tensorflow==2.8.4", "t4", "470", {}),
         ("cupy-cuda13x==14.0.0", "v100", "580", NO_CODE),
         ("faiss-gpu-cu12==1.12.0", "h100", "580", NO_CODE),
         ("faiss-gpu-cu12==1.12.0", "l4", "580", {}),
