@@ -537,3 +537,22 @@ def test_only_a_complete_list_rules_out_an_optional_package(matrix, complete, ex
     pins = stack("torch==1.10.0", "setuptools==60.0.0", complete=complete)
     judge = judge_for(matrix, "v100", dense())
     assert severity(judge, matrix, "torch-tensorboard-distutils", pins) == expected
+
+
+NEXT_INT4 = quantized(compressed(num_bits=4), "qwen3_next")
+QWEN35_CHANNELS = CHANNELS | {"model_type": "qwen3_5"}
+DRAFTS = ["--speculative-algorithm NEXTN"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "pin", "config", "flags"),
+    [
+        ("sglang-qwen3-next-packed", "sglang==0.5.14", NEXT_INT4, []),
+        ("sglang-qwen3-5-tensor-scales", "sglang==0.5.10", QWEN35_CHANNELS, []),
+        ("sglang-deepseek-unquantised", "sglang==0.5.3", dense("deepseek_v3"), []),
+        ("sglang-mamba-draft-slot", "sglang==0.5.14", QWEN35, DRAFTS),
+    ],
+)
+def test_a_common_setup_that_works_gets_no_warning(matrix, rule, pin, config, flags):
+    judge = judge_for(matrix, "h100", config)
+    assert severity(judge, matrix, rule, stack(pin, launch=Launch.of(flags))) is None
