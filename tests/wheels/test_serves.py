@@ -17,7 +17,9 @@ from stackpin._index.client import open_index
 from stackpin._lint import lint
 from stackpin._matrix.fact_ranges import Fact, facts_of, serves_path
 from stackpin._matrix.serves import find_release, releases_where
+from stackpin._matrix.serves_spec import Backends
 from stackpin._matrix.store import Matrix, load_matrix, user_root
+from stackpin._wheels.accepted import backend_facts, choice_facts
 from stackpin._wheels.members import Members, SourceCache
 from stackpin._wheels.model_imports import import_facts
 from stackpin._wheels.serves import store_serves
@@ -239,3 +241,61 @@ def test_imports_are_those_that_the_parser_finds_at_the_top_level(tmp_path):
         if isinstance(node, ast.ImportFrom) and node.module != "transformers_extra"
         for alias in node.names
     }
+
+
+PARSER = """
+from .config import Config, Format, GROWN
+def add(parser, own=["a"]):
+    parser.add_argument("--format", choices=[f.value for f in Format])
+    parser.add_argument("--converted", type=alias, choices=["a"])
+    parser.add_argument("--grown", choices=GROWN)
+    parser.add_argument("--own", choices=own)
+    kwargs = get_kwargs(Config)
+    parser.add_argument("--closed", **kwargs["closed"])
+    parser.add_argument("--open", **kwargs["open"])
+    parser.add_argument("--cycle", **kwargs["cycle"])
+    kwargs["changed"]["choices"] += ["c"]
+    parser.add_argument("--changed", **kwargs["changed"])
+"""
+CONFIG = """
+Inner = Literal["a"]
+Cycle = Literal[Cycle]
+GROWN = ["a"]
+if other():
+    GROWN.append("b")
+class Format(Enum):
+    ONE = "one"
+class Config:
+    closed: Literal[Inner, "b"] | None = None
+    changed: Inner = "a"
+    open: Inner | str = "a"
+    cycle: Cycle = "a"
+"""
+BACKENDS = """
+class Names(Enum):
+    NEW = "demo.backends.New"
+    EMPTY = ""
+class Base:
+    @classmethod
+    def supports_dtype(cls, dtype): return dtype in cls.dtypes
+class New(Base):
+    dtypes = [torch.half]
+    @classmethod
+    def supports_compute_capability(cls, capability):
+        if capability.major == 12:
+            return machine_has_it()
+        return capability >= DeviceCapability(9, 0)
+"""
+
+
+def test_choices_are_measured_only_beyond_doubt(tmp_path):
+    wheel = wheel_of(tmp_path, {"demo/parser.py": PARSER, "demo/config.py": CONFIG})
+    found = {fact[1:] for fact in choice_facts(wheel, ["demo/parser.py"])}
+    assert found == {("--format", "one"), ("--closed", "a"), ("--closed", "b")}
+
+
+def test_a_backend_refuses_only_what_its_source_decides(tmp_path):
+    files = ("demo/backends.py",)
+    spec = Backends(files, "Names", files, "Names", (), (80, 90, 120), ("float16", "float32"))
+    found = {fact[1:] for fact in backend_facts(wheel_of(tmp_path, {files[0]: BACKENDS}), spec)}
+    assert found == {("NEW sm", "80"), ("NEW dtype", "float32"), ("EMPTY sm", "80 90 120")}

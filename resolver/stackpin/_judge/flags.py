@@ -12,6 +12,7 @@ from packaging.version import Version
 from stackpin._core.stack import Launch
 from stackpin._matrix.conditions import version_within
 from stackpin._matrix.engines import Engine, ServingEngine, Setting, Switch
+from stackpin._matrix.serves import find_release
 from stackpin._matrix.sources import nearest_source
 from stackpin._matrix.store import Matrix
 
@@ -140,9 +141,12 @@ def hides_flags(launch: Launch, engine: Engine) -> bool:
 def spellings_for(engine: Engine, switch: Switch, version: Version, matrix: Matrix) -> list[str]:
     """The spellings of a switch that this release takes, the best first."""
     source = nearest_source(matrix, engine.package, version)
-    if source is None or not version_within(version, switch.versions):
+    if not version_within(version, switch.versions):
         return []
-    return [text for text in switch.spellings if text in source.spellings]
+    if source:
+        return [text for text in switch.spellings if text in source.spellings]
+    release = find_release(matrix, engine.package, version)  # too early for its source to be read
+    return [text for text in switch.spellings if release and release.lists(text)]
 
 
 def switches_in(launch: Launch, engine: Engine, version: Version, matrix: Matrix) -> list[Switch]:

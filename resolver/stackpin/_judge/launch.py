@@ -60,7 +60,11 @@ def _release_stack(
 
 def _with_model(target: Target, stack: Stack, matrix: Matrix) -> Stack:
     """The model comes first, as it may be a positional argument."""
-    plan = Context(target, stack, matrix).model_plan
+    context = Context(target, stack, matrix)
+    if flags := _plain_cache(context):
+        stack = _with_flags(stack, flags)  # the context that fits depends on it
+        context = Context(target, stack, matrix)
+    plan = context.model_plan
     assert plan
     if plan.falls_to_float16 and (flag := plan.dtype_spelled(plan.suitable_dtype or plan.dtype)):
         stack = _with_flags(stack, [flag])  # the other flags depend on it
@@ -92,6 +96,15 @@ def _avoiding_breaks(context: Context, *depends_on: Hashable) -> Launch:
     unwanted = _breaking_features(context) - context.target.features
     stack = _with_flags(context.stack, flags_for(context.serving, context.matrix, off=unwanted))
     return _without_toolkit(context.target, stack, context.matrix).launch
+
+
+def _plain_cache(context: Context) -> list[str]:
+    """The flag that drops a checkpoint's own FP8 cache, if a rule refuses that cache."""
+    flag = context.model_plan and context.model_plan.plain_cache_flag()
+    if not flag or "fp8-kv-cache" in context.target.features:
+        return []
+    found = (apply_rule(r, context) for r in met_rules(context) if "fp8-kv-cache" in r.features)
+    return [flag] if any(each and each.severity == "error" for each in found) else []
 
 
 def _breaking_features(context: Context) -> frozenset[str]:

@@ -24,8 +24,10 @@ from stackpin._core.model import Model, Quantization
 from stackpin._core.stack import Stack
 from stackpin._core.target import Gpu, Target
 from stackpin._core.text import listing
-from stackpin._judge.flags import flags_for, long_settings, stated_value, switches_in
+from stackpin._judge.flags import flags_for, hides_flags, long_settings, stated_value, switches_in
 from stackpin._matrix.builds import find_build
+from stackpin._matrix.commands import command_reading
+from stackpin._matrix.conditions import version_within
 from stackpin._matrix.engines import Setting, features, serving_engine
 from stackpin._matrix.fact_ranges import facts_of
 from stackpin._matrix.model_limits import (
@@ -323,6 +325,7 @@ class ModelPlan:
             DTYPE_FEATURES[self.dtype]: True,
             "fp8": scheme.startswith("FP8"),
             "fp4": "FP4" in scheme and bool(quantization and quantization.method != "bitsandbytes"),
+            "fp8-kv-cache": self.takes_cache,
             "int8": scheme == "W8A8",
             "marlin": any("marlin" in method.name for method in self.running_methods[:1]),
             "moe": bool(model.experts),
@@ -417,6 +420,10 @@ class ModelPlan:
         return (rule and lengths and rule.limit(lengths)) or self.model.context
 
     @property
+    def admits_any_context(self) -> bool:
+        return bool(self._context_rule and not self._context_rule.refuses)
+
+    @property
     def least_context(self) -> int:
         return self.stated_context or min(LEAST_CONTEXT, self.default_context or LEAST_CONTEXT)
 
@@ -459,7 +466,29 @@ class ModelPlan:
 
     @property
     def has_fp8_cache(self) -> bool:
-        return "fp8-kv-cache" in self.target.features | self._switched_on
+        return self.takes_cache or "fp8-kv-cache" in self.target.features | self._switched_on
+
+    @cached_property
+    def takes_cache(self) -> bool:
+        """Whether the engine takes an FP8 KV cache because the checkpoint asks for one."""
+        quantization = self.model.quantization
+        if not (self.release and quantization and self.release.takes_cache(quantization)):
+            return False
+        is_latent = self.model.attention and self.model.attention.mla
+        if is_latent and quantization.method == "compressed-tensors":
+            return False  # only the plain attention layer reads its scheme
+        assert self.serving
+        engine = self.serving.engine
+        stated = self._settings.get(command_reading(self.matrix, engine).cache_flag, "auto")
+        return stated == "auto" and not hides_flags(self.stack.launch, engine)
+
+    def plain_cache_flag(self) -> str | None:
+        """What makes this release keep its cache in the model's dtype instead."""
+        if not (self.serving and self.takes_cache) or self.dtype == "float32":
+            return None
+        reading = command_reading(self.matrix, self.serving.engine)
+        works = reading.plain_cache and version_within(self.serving.version, reading.plain_cache)
+        return f"{reading.cache_flag} {self.dtype}" if works else None
 
     def budget(self, cards: int) -> int | None:
         """The bytes of one card that the engine has for weights and KV cache."""

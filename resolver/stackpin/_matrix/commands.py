@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from packaging.version import Version
 
+from stackpin._matrix.conditions import version_within
 from stackpin._matrix.engines import Engine, engines
 from stackpin._matrix.store import Matrix, read
 
@@ -21,12 +23,39 @@ class Batch(Struct, frozen=True, forbid_unknown_fields=True):
     chunks_with: tuple[str, ...] = ()
 
 
+class BackendNaming(Struct, frozen=True, forbid_unknown_fields=True):
+    flags: tuple[str, ...]  # the names are measured as the choices of the first
+    variable: str
+    checks_variable: str
+    dtype: str
+    block: str
+
+    def exits_on(self, spelling: str, taken: Sequence[str], version: Version) -> bool:
+        """Whether it sets the variable, which this release reads and holds to other names."""
+        is_read = any(text.startswith(self.variable) for text in taken)
+        is_checked = is_read and version_within(version, self.checks_variable)
+        return is_checked and spelling.startswith(self.variable)
+
+
+class Multiple(Struct, frozen=True, forbid_unknown_fields=True):
+    versions: str
+    flag: str
+    of: str
+    only_with: str | None = None
+    unless: tuple[str, ...] = ()
+
+
 class CommandReading(Struct, frozen=True, forbid_unknown_fields=True):
     """commands.toml explains the fields."""
 
     extended_by: dict[str, str] = {}
     checked_with: dict[str, str] = {}
     closed: tuple[str, ...] = ()
+    only_if: dict[str, str] = {}
+    cache_flag: str = ""
+    plain_cache: str | None = None
+    backend: BackendNaming | None = None
+    multiples: tuple[Multiple, ...] = ()
     other_parser: tuple[str, ...] = ()
     other_class: tuple[str, ...] = ()
     batch: Batch | None = None

@@ -34,6 +34,9 @@ Table = Literal[
     "option",  # a spelling
     "flag",  # a flag that the server's parser may define; it surely lacks all others
     "choice",  # a flag -> the values that it may take
+    "variable",  # one that its list of environment variables has
+    "refuses",  # "BACKEND aspect" -> the values that an attention backend refuses, in one string
+    "takes-cache",  # a method whose checkpoints may set the KV cache's dtype
     "lacks",  # an architecture -> the abilities that the engine tests its class for in vain
     "only",  # an ability -> the architectures that have it, where the engine keeps a list
     "gguf",  # an architecture that transformers reads from a GGUF file

@@ -21,7 +21,7 @@ class _Entry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     evidence: Annotated[tuple[Evidence, ...], Meta(min_length=1)]
 
     def __post_init__(self) -> None:
-        for field in ("versions", "sm", "sinks"):
+        for field in ("versions", "sm", "sinks", "wider_if_named"):
             check_range(getattr(self, field, None) or "")
 
 
@@ -36,6 +36,7 @@ class Backend(_Entry, frozen=True, kw_only=True):
     multiple: Annotated[int, Meta(ge=1)] = 1
     least: int = 1
     most: int | None = None
+    wider_if_named: str | None = None  # the GPUs on which a launch that asks for it may get more
     sinks: str | None = None  # the GPUs on which it has them; None: on none
     # The engine takes it for a model with one of these, and it then raises.
     lacks: tuple[Literal["soft cap", "sliding window"], ...] = ()
@@ -53,6 +54,9 @@ class Backend(_Entry, frozen=True, kw_only=True):
         if self.head_sizes:
             return size in self.head_sizes
         return size % self.multiple == 0 and self.least <= size <= (self.most or size)
+
+    def may_be_wider(self, sm: int) -> bool:
+        return self.wider_if_named is not None and sm_within(sm, self.wider_if_named)
 
     def overflows_on(self, sm: int, head_bytes: int) -> bool:
         gpus, least = self.overflows or ("", 0)

@@ -188,6 +188,23 @@ class Release:
         """In lower case. Empty if they are not known."""
         return [value.lower() for value in self._values("choice", flag)]
 
+    def lists(self, spelling: str) -> bool:
+        """Whether it has a flag such as `--enforce-eager`, or a choice such as `--dtype half`."""
+        flag, _, value = spelling.partition(" ")
+        return bool(self._values("flag", flag)) and (not value or value in self.choices(flag))
+
+    def reads(self, variable: str) -> bool:
+        return bool(self._values("variable", variable))
+
+    def backend_refuses(self, backend: str, aspect: str) -> list[str]:
+        """The aspects are "sm", "attention", "dtype", "cache", "head" and "block"."""
+        return " ".join(self._values("refuses", f"{backend} {aspect}")).split()
+
+    def takes_cache(self, quantization: Quantization) -> bool:
+        """Whether it takes the FP8 KV cache that such a checkpoint asks for."""
+        method = quantization.method.partition("_")[0]  # as in modelopt_fp4
+        return quantization.kv_cache_bits == 8 and bool(self._values("takes-cache", method))
+
     def lacks(self, architecture: str, ability: str) -> bool:
         """Whether it is certain to refuse "lora", "pipeline" or "bitsandbytes" for the model."""
         only = self._values("only", ability)

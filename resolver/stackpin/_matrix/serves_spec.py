@@ -26,6 +26,7 @@ class Pattern(_Strict, frozen=True):
     name: str = r"\1"
     value: str = ""
     only_with: str = ""
+    evaluate: bool = False
     backend: str | None = None
 
     def __post_init__(self) -> None:
@@ -37,6 +38,19 @@ class Ability(_Strict, frozen=True):
     files: tuple[str, ...]
     guard: str
     signs: tuple[str, ...]
+
+
+class Backends(_Strict, frozen=True):
+    files: tuple[str, ...]
+    enum: str
+    guard_files: tuple[str, ...]
+    guard: str
+    registered: tuple[str, ...] = ()
+    sms: tuple[int, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    cache_dtypes: tuple[str, ...] = ()
+    head_sizes: tuple[int, ...] = ()
+    block_sizes: tuple[int, ...] = ()
 
 
 class ServesSpec(_Strict, frozen=True):
@@ -51,6 +65,7 @@ class ServesSpec(_Strict, frozen=True):
     keys: tuple[Keys, ...] = ()
     patterns: tuple[Pattern, ...] = ()
     abilities: tuple[Ability, ...] = ()
+    backends: Backends | None = None
 
     def __post_init__(self) -> None:
         for version in (self.oldest, *self.expects.values()):

@@ -17,6 +17,7 @@ from stackpin._matrix.fact_ranges import Fact, facts_of, serves_path, to_rows
 from stackpin._matrix.serves import LIBRARY
 from stackpin._matrix.serves_spec import Keys, Pattern, ServesSpec, serves_specs
 from stackpin._matrix.store import Matrix
+from stackpin._wheels.accepted import backend_facts, choice_facts, evaluated
 from stackpin._wheels.engine_source import Parser
 from stackpin._wheels.members import Members, SourceCache
 from stackpin._wheels.model_classes import lacking_abilities
@@ -53,6 +54,12 @@ def measure_serves(
     spec = specs.packages[package]
     wheel = Members(cache, file)
     facts = set(_ReleaseReader(package, spec, wheel).facts())
+    by_pattern = {fact.name for fact in facts if fact.table == "choice"}
+    facts |= {
+        f for f in choice_facts(wheel, wheel.matching(spec.parsers)) if f.name not in by_pattern
+    }
+    if spec.backends:
+        facts.update(backend_facts(wheel, spec.backends))
     stand_ins = {fact for fact in facts if fact.name in specs.fallbacks}
     facts = facts - stand_ins | {Fact("fallback", specs.fallbacks[f.name]) for f in stand_ins}
     facts |= import_facts(wheel, (f.value for f in facts if f.table == "module"), spec.models)
@@ -206,7 +213,11 @@ class _ReleaseReader:
             for names, values in pairs:
                 for name in _words(names.replace("FOLDER", path.split("/")[-2])):
                     name = name.replace("_", "-") if pattern.table == "flag" else name
-                    yield from (Fact(pattern.table, name, v) for v in _words(values) or [""])
+                    is_code = pattern.evaluate
+                    found = (
+                        evaluated(self._wheel, path, values) if is_code else _words(values) or [""]
+                    )
+                    yield from (Fact(pattern.table, name, value) for value in found)
                     if pattern.backend:
                         yield Fact("backend", name, pattern.backend)
 

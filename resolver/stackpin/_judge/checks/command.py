@@ -1,11 +1,15 @@
 """What a release refuses in its start command: a flag, a value, or something asked of the model."""
 
+import json
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from difflib import get_close_matches
 from functools import partial
 from itertools import pairwise, takewhile
 
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
@@ -16,24 +20,32 @@ from stackpin._core.remedy import advice
 from stackpin._core.requirements import name_of, parse
 from stackpin._core.stack import Launch
 from stackpin._core.text import listing
+from stackpin._judge.checks.backend import refusals
+from stackpin._judge.checks.rules import apply_rule, met_rules
 from stackpin._judge.context import Context
 from stackpin._judge.flags import (
     hides_flags,
     is_set,
+    is_set_in_part,
     long_settings,
+    setting_of,
     settings,
+    spelled_out,
     spellings_for,
     stated_value,
+    switches_in,
 )
 from stackpin._judge.identify import breaks_bound
-from stackpin._matrix.commands import END, command_reading
+from stackpin._matrix.commands import END, BackendNaming, command_reading
 from stackpin._matrix.conditions import version_within
 from stackpin._matrix.engines import ServingEngine, engine_of, engines
 from stackpin._matrix.fact_ranges import facts_of
 from stackpin._matrix.serves import Release, find_release, releases_where
 
 _FLAG = re.compile(r"--[a-z][\w-]{0,80}(?=[.=+]|\Z)", re.ASCII)  # `--a.b` sets a key of `--a`
-_WORD = re.compile(r"(?!true\Z)[a-z]\w{0,40}", re.ASCII)  # no variable, template or missing value
+# No variable, template or missing value. 0 and 1 are read as false and true.
+_VALUE = re.compile(r"(?!(?:true|false|no|none)\Z)[a-z0-9][\w.-]{0,60}", re.ASCII)
+_MOST_CHOICES = 12  # that a fix lists
 _MODEL = re.compile(r"[\w./][\w./:-]*", re.ASCII)  # no variable, template or redirection
 _CHUNKS = "chunked-prefill"
 
@@ -48,9 +60,28 @@ def command_findings(
         return []
     check = _Check(context, serving, release)
     words = tuple(takewhile(lambda word: word not in END, own))
-    found = [*check.flags(words), *check.values(words), *check.after_serve(words)]
+    aliases = serving.engine.commands.aliases
+    written = settings(spelled_out(Launch(words), aliases))
+    full = ((release.full_name(flag), value) for flag, value in written.items())
+    given = _with_keys({aliases.get(flag, flag): value for flag, value in full})
+    found = [*check.flags(words), *check.values(given), *check.after_serve(words)]
+    found += [*check.backend(given), *check.variables(), *check.multiples(given)]
     found += [*check.after_module(own), *check.batch(words), *check.abilities()]
     return [*found, *check.method(method)] if method else found
+
+
+def _with_keys(given: dict[str, str]) -> dict[str, str]:
+    """`--a '{"b": "c"}'` is also `--a.b c`."""
+    keys = {}
+    for flag, text in given.items():
+        with suppress(ValueError, RecursionError):
+            for key, value in json.loads(text).items() if text.startswith("{") else ():
+                keys[f"{flag}.{key.replace('_', '-')}"] = value if isinstance(value, str) else ""
+    return given | keys
+
+
+def _names(spellings: Iterable[str], setting: str) -> bool:
+    return any(setting_of(text)[0] == setting for text in spellings)
 
 
 def _count(text: str | None) -> int | None:
@@ -104,24 +135,130 @@ class _Check:
             if any(written in (text, text.partition(" ")[0]) for text in switch.spellings)
         )
 
-    def values(self, words: Sequence[str]) -> Iterator[Finding]:
-        given, reading = settings(Launch(tuple(words))), self._reading
+    def values(self, given: Mapping[str, str]) -> Iterator[Finding]:
+        reading, release, backend = self._reading, self._release, self._reading.backend
         for flag, value in given.items():
+            measured = backend.flags[0] if backend and flag in backend.flags else flag
+            if not (_VALUE.fullmatch(value) and release.choices(measured)):
+                continue
             is_checked = is_set(reading.checked_with.get(flag, flag), given)
             is_open = flag in reading.extended_by and self._may_set(
                 reading.extended_by[flag], given
             )
-            has = partial(_offers, flag=flag, value=value)
-            is_known = is_checked and not is_open and self._release.choices(flag)
-            if not is_known or has(self._release) or self._is_respelled(f"{flag} {value}"):
+            if is_open or not (is_checked and release.defines(flag.partition(".")[0])):
                 continue
-            message = f"{self._member} exits on {flag} {value}"
-            if flag in reading.closed and _WORD.fullmatch(value):
-                fix = f"Choose one of {', '.join(sorted(self._release.choices(flag)))}."
-                found = self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
-                yield next(self._elsewhere(message, fix, has), found)
-            else:
-                yield from self._elsewhere(message, "Choose another.", has)
+            is_taken = _offers(release, measured, value) or self._is_respelled(f"{flag} {value}")
+            if not (is_taken or self._is_ruled(flag)):
+                yield from self._unknown_value(flag, measured, value)
+
+    def _unknown_value(self, flag: str, measured: str, value: str) -> Iterator[Finding]:
+        message, fix = f"{self._member} exits on {flag} {value}", self._choose(measured, value)
+        known = list(self._elsewhere(message, fix, partial(_offers, flag=measured, value=value)))
+        found = (
+            known[0] if known else self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
+        )
+        doubt = self._reading.only_if.get(flag)
+        if not (known or doubt or flag in self._reading.closed or value.isdecimal()):
+            doubt = "no plugin or fork adds it"
+        plugin = f"{self._release.package}-"
+        if not doubt:
+            yield found
+        elif not any(name.startswith(plugin) for name in self._context.stack.pins):
+            yield found.only_if(doubt)
+
+    def _choose(self, flag: str, value: str) -> str:
+        choices = sorted(set(self._release.choices(flag)), key=lambda c: (_count(c) or 0, c))
+        if len(choices) <= _MOST_CHOICES:
+            return f"Choose one of {', '.join(choices)}."
+        alike = get_close_matches(value, choices)
+        return f"Choose another, such as {' or '.join(alike)}." if alike else "Choose another."
+
+    def backend(self, given: Mapping[str, str]) -> Iterator[Finding]:
+        if not (naming := self._reading.backend):
+            return
+        release, variable = self._release, naming.variable
+        named = {
+            f: given[f] for f in naming.flags if f in given and release.defines(naming.flags[0])
+        }
+        written = self._context.stack.launch.env.get(variable, "")
+        if release.reads(variable) and _VALUE.fullmatch(written.lower()):
+            if written.isupper() and _offers(release, naming.flags[0], written.lower()):
+                named = named or {variable: written}
+            elif not (self._is_ruled(variable) or self._is_respelled(f"{variable}={written}")):
+                yield self._unknown_backend(naming, written)
+        if any(flag.partition(".")[2].startswith("backend-") for flag in given):
+            return  # other backends are named for some kinds of layer
+        for setting, name in named.items():
+            causes = refusals(self._context, release, self._reading, name.upper(), given)
+            if (cause := next(causes, None)) and not self._is_ruled(setting):
+                message = f"{self._member} refuses the attention backend {name.upper()} {cause}"
+                fix = f"Leave out {setting}."
+                yield self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
+
+    def _unknown_backend(self, naming: BackendNaming, name: str) -> Finding:
+        exits = version_within(self._release.version, naming.checks_variable)
+        message = f"{self._member} {'exits on' if exits else 'ignores'} {naming.variable}={name}"
+        fix, has = (
+            f"Unset {naming.variable}.",
+            partial(_offers, flag=naming.flags[0], value=name.lower()),
+        )
+        found = self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
+        if has(self._release):
+            found = replace(found, remedies=advice(f"Write {name.upper()}."))
+        else:
+            found = next(self._elsewhere(message, fix, has), found)
+        return found if exits else replace(found, severity="warning")
+
+    def variables(self) -> Iterator[Finding]:
+        """One that only later releases list may have been read elsewhere before."""
+        release, backend = self._release, self._reading.backend
+        listed = facts_of(self._context.matrix, release.package)
+        for name, value in self._context.stack.launch.env.items():
+            if self._is_respelled(f"{name}={value}"):
+                continue
+            if release.reads(name) or not listed.ever("variable", name) or self._is_ruled(name):
+                continue
+            if (
+                last := self._nearest(partial(Release.reads, variable=name))
+            ) and last < release.version:
+                message = f"{self._member} ignores {name}, which was last in {last}"
+                if backend and name == backend.variable and not self._may_set_backend(backend):
+                    fix = f"Name the backend with {backend.flags[0]}."
+                    yield self._finding(kinds.LAUNCH_FLAG, "warning", message, fix)
+                else:
+                    yield self._finding(kinds.LAUNCH_FLAG, "note", message, f"Unset {name}.")
+
+    def _may_set_backend(self, naming: BackendNaming) -> bool:
+        """Another program may read the variable, and hand it on."""
+        given = settings(self._context.stack.launch)
+        flags = (flag.partition(".")[0] for flag in naming.flags)
+        return not self._context.started or any(is_set_in_part(flag, given) for flag in flags)
+
+    def multiples(self, given: Mapping[str, str]) -> Iterator[Finding]:
+        for each in self._reading.multiples:
+            part, whole = _count(given.get(each.of)), given.get(each.flag, "true")  # as 1 is read
+            count = _count(whole.replace("true", "1"))
+            if not (part and count and count % part and is_set(each.only_with or each.of, given)):
+                continue
+            is_open = any(flag.startswith(each.unless) for flag in given) or hides_flags(
+                self._context.stack.launch, self._serving.engine
+            )
+            if version_within(self._release.version, each.versions) and not is_open:
+                message = f"{self._member} exits on {each.of} {part} with {each.flag} {count}"
+                fix = f"Make {each.flag} a multiple of {part}."
+                yield self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
+
+    def _is_ruled(self, setting: str) -> bool:
+        """Whether a written rule refuses this setting already, and so says more of the cause."""
+        context, (engine, version) = self._context, self._serving
+        switches = switches_in(context.stack.launch, engine, version, context.matrix)
+        on = {name for each in switches if _names(each.spellings, setting) for name in each.on}
+        about = (
+            apply_rule(rule, context)
+            for rule in met_rules(context)
+            if _names((*rule.flags, *rule.all_flags), setting) or on.intersection(rule.features)
+        )
+        return any(found and found.severity == "error" for found in about)
 
     def _may_set(self, flag: str, given: Iterable[str]) -> bool:
         starts = (name for name in given if name != "--" and not self._release.defines(name))

@@ -23,6 +23,7 @@ from stackpin._judge.context import Context
 from stackpin._judge.flags import is_set, settings, spellings_for
 from stackpin._judge.identify import Member
 from stackpin._judge.shared import alone, from_pins
+from stackpin._matrix.commands import command_reading
 from stackpin._matrix.engines import Engine, engine_of, providers
 from stackpin._matrix.sources import SourceFacts, find_source, nearest_source
 from stackpin._matrix.store import Matrix
@@ -148,12 +149,20 @@ def _misspelt_flags(context: Context) -> Iterator[Finding]:
         taken = spellings_for(engine, switch, version, context.matrix)
         if used and taken and set(used).isdisjoint(taken):
             member = context.member(context.stack.pins[engine.package])
-            effect = "exits on it" if used[0].startswith("-") else "runs as if it were not set"
+            naming = command_reading(context.matrix, engine).backend
+            is_checked = naming and naming.exits_on(used[0], taken, version)
+            exits = is_checked or used[0].startswith("-")
+            effect = "exits on it" if exits else "runs as if it were not set"
             message = f"{member} does not take {used[0]}, and {effect}"
             remedy = RespellFlag(add=(taken[0],), drop=(used[0],))
             evidence = [Evidence("measured", source.filename)]
             yield context.finding(
-                kinds.LAUNCH_FLAG, "warning", [member], message, [remedy], evidence
+                kinds.LAUNCH_FLAG,
+                "error" if is_checked else "warning",
+                [member],
+                message,
+                [remedy],
+                evidence,
             )
 
 

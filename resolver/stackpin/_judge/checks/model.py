@@ -42,6 +42,7 @@ RESOLVE_IT = "Find a release that serves it with `stackpin resolve --model`."
 
 _USUAL_HEADS = {64, 128, 256}  # every measured backend takes these
 _DISTINCT_METHODS = ("awq", "gptq", "fp8", "bitsandbytes", "compressed-tensors")
+_NEVER_CONVERTED = ("bitsandbytes", "compressed-tensors")  # from another quantised format
 _ALLOWS_LONGER = re.compile(r"_ALLOW_\w*LONG")  # the variable that lifts an engine's limit
 
 
@@ -167,6 +168,7 @@ class _Check:
             message = f"{self._engine} reads the config as {limit:,} tokens, not {wanted:,}"
             fix = f"Ask for {limit} at most, or set max_position_embeddings to {model.context}."
         allowed = any(_ALLOWS_LONGER.search(name) for name in dict(plan.stack.launch.env))
+        allowed |= plan.admits_any_context and not plan.target.context
         severity: Severity = "warning" if allowed or plan.mentions("rope", "override") else "error"
         yield self._finding(kinds.MODEL_CONTEXT, severity, message, advice(fix))
 
@@ -243,7 +245,8 @@ class _Check:
         plan, quantization = self._plan, self._model.quantization
         stated = (plan.stated("quantization") or "").removesuffix("_marlin")
         own = quantization.method if quantization else None
-        if stated not in ("awq", "gptq") or own not in (None, *_DISTINCT_METHODS) or own == stated:
+        is_distinct = stated in ("awq", "gptq") or (own and stated in _NEVER_CONVERTED)
+        if not is_distinct or own not in (None, *_DISTINCT_METHODS) or own == stated:
             return
         if own or self._model.is_described:
             message = f"the launch asks for {stated}, and the config states {own or 'no method'}"
@@ -353,9 +356,12 @@ class _Check:
                     f"{gpu.label} has, for {what} in {plan.dtype}"
                 )
         # The engine passes over a backend that does not fit, so one that is on was asked for.
-        chosen = (b.feature for b in known if b.feature in on and plan.passes_over(b.feature, gpu))
+        sure = (b for b in known if attention.sinks or not b.may_be_wider(gpu.sm))
+        chosen = (b.feature for b in sure if b.feature in on and plan.passes_over(b.feature, gpu))
         feature = next(chosen, None)
-        return feature and f"{feature} in {self._engine} does not take {what} on {gpu.label}"
+        runs = any(backend.feature == feature and backend.runs_on(gpu.sm) for backend in known)
+        verb = f"take {what}" if runs else "run"
+        return feature and f"{feature} in {self._engine} does not {verb} on {gpu.label}"
 
     def flags(self) -> Iterator[Finding]:
         plan, given = self._plan, settings(self._context.stack.launch)
@@ -374,6 +380,10 @@ class _Check:
         if model.source == "config" and self._plan.started and not self._plan.is_scripted:
             notes.append(
                 "a config alone cannot be served: start the engine on its folder or hub id"
+            )
+        if self._plan.takes_cache:
+            notes.append(
+                f"{self._engine} takes an FP8 KV cache unasked, as the checkpoint names one"
             )
         for note in notes:
             source = [Evidence("measured", "the model's files")]

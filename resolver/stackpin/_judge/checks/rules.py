@@ -170,6 +170,11 @@ def rule_remedies(rule: Rule, context: Context) -> tuple[Remedy, ...]:
     if plan and (rule.fix_without_float16 or "bf16" in rule.turn_off) and plan.overflows_float16:
         fix = rule.fix_without_float16 or "Use a GPU and a release that run bfloat16."
         return advice(f"{plan.model.model_type} models overflow in float16. {fix}")
+    if plan and plan.takes_cache and "fp8-kv-cache" in rule.features:
+        text = "The checkpoint itself asks for that cache."
+        if flag := plan.plain_cache_flag():
+            return (SetFlags((flag,), text=text),)
+        return advice(f"{text} Find a release that serves it with `stackpin resolve --model`.")
     remedies: list[Remedy] = []
     changes = []
     with suppress(InputError):  # `matrix lint` and the solver report a bad `requires`

@@ -1,4 +1,4 @@
-"""Does the release take what the launch states: flags, their values, and a quantisation method?
+"""Does the release take what the launch states: flags, their values, variables and a method?
 
 The tables are large, so they are loaded only for a launch that states such a thing.
 """
@@ -17,14 +17,16 @@ def check_stated_launch(context: Context) -> list[Finding]:
     if started and serving and not context.find(started[0].package):
         message = f"the command starts {started[0].name}, which the stack is not seen to have"
         return [context.finding(kinds.LAUNCH_FLAG, "unknown", (), message, (), ())]
-    if serving is None or not (launch.args or context.target.model):
+    if serving is None:
         return []
+    prefix = f"{serving.engine.name.upper()}_"
+    has_variable = any(name.startswith(prefix) for name in launch.env)
     own = launch.args[started[1] :] if started and started[0] is serving.engine else ()
     # A load format such as bitsandbytes is a method too, and takes the same packages.
     method = stated_method(launch, serving.engine) or stated_value(
         long_settings(launch), serving.engine, "load-format"
     )
-    if not (own or method or context.target.model):
+    if not (own or method or has_variable or context.target.model):
         return []
     from stackpin._judge.checks.command import command_findings
 
