@@ -4,6 +4,7 @@ An engine's own needs (activations, CUDA graphs, its share of the card) are not 
 """
 
 from bisect import bisect_right
+from math import gcd
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -114,23 +115,36 @@ def longest_context(
 
 
 def tensor_parallel_sizes(
-    model: Model, most: int = 8, *, expert_parallel: bool = False, vision: bool = False
+    model: Model,
+    most: int = 8,
+    *,
+    expert_parallel: bool = False,
+    vision: bool = False,
+    least_block: int | None = None,
 ) -> tuple[int, ...]:
     """The numbers of cards that the model splits over; powers of two if its heads are not known."""
     return tuple(
         cards
         for cards in range(1, most + 1)
         if (model.attention or cards.bit_count() == 1)
-        and not split_obstacle(model, cards, expert_parallel=expert_parallel, vision=vision)
+        and not split_obstacle(
+            model, cards, expert_parallel=expert_parallel, vision=vision, least_block=least_block
+        )
     )
 
 
 def split_obstacle(
-    model: Model, cards: int, *, expert_parallel: bool = False, vision: bool = False
+    model: Model,
+    cards: int,
+    *,
+    expert_parallel: bool = False,
+    vision: bool = False,
+    least_block: int | None = None,
 ) -> str | None:
     """Why tensor parallelism over `cards` fails, if the config shows that it does.
 
     With `expert_parallel`, each card holds whole experts. With `vision`, that encoder is split too.
+    With `least_block`, the engine cuts the experts' blocks down to that size where it must.
     """
     if cards == 1:
         return None
@@ -151,11 +165,13 @@ def split_obstacle(
     if quantization:
         block = max(quantization.block_size or (quantization.group_size or 1,))
     experts = () if expert_parallel or not model.expert_size else (model.expert_size,)
-    for size in (*model.intermediate_sizes, *experts):
+    parts = [(size, block) for size in model.intermediate_sizes]
+    parts += [(size, least_block or block) for size in experts]
+    for size, least in parts:
         if size % cards:
             return f"{cards} does not divide its intermediate size of {size}"
         # A layer that is not made of whole blocks was left unquantised, or is padded.
-        if size % block == 0 and size // cards % block:
+        if size % block == 0 and gcd(size // cards, block) < min(least, block):
             return (
                 f"its intermediate size of {size} over {cards} cards is not a multiple of "
                 f"its quantisation block of {block}"

@@ -33,12 +33,15 @@ from stackpin._matrix.fact_ranges import facts_of
 from stackpin._matrix.model_limits import (
     Backend,
     ContextRule,
+    MethodPlugin,
     SplitVision,
     attention_backends,
     bfloat16_fallback,
     context_rule,
     documented,
+    least_block,
     memory_share,
+    method_plugin,
     split_vision,
 )
 from stackpin._matrix.requires import Declared, declared
@@ -282,8 +285,23 @@ class ModelPlan:
         """The release's ways to run the checkpoint's quantisation. None: not known, or no need."""
         quantization = self.model.quantization
         methods = self._methods_of(quantization) if quantization else None
+        if (plugin := self.method_plugin) and self._has(plugin):
+            methods = (Method(plugin.method, plugin.lowest_sm, frozenset()),)
         forced = tuple(m for m in methods or () if m.name == self.stated("quantization"))
         return forced or methods
+
+    @cached_property
+    def method_plugin(self) -> MethodPlugin | None:
+        """The package that this release leaves the checkpoint's quantisation to."""
+        serving, quantization = self.serving, self.model.quantization
+        if not (serving and quantization):
+            return None
+        package = serving.engine.package
+        return method_plugin(self.matrix, package, serving.version, quantization.method)
+
+    def _has(self, plugin: MethodPlugin) -> bool:
+        engine = self.stack.pins.get(plugin.package)
+        return plugin.plugin in self.stack.pins or bool(engine and plugin.extra in engine.extras)
 
     def _methods_of(self, quantization: Quantization) -> tuple[Method, ...] | None:
         """In an engine with several cores, one of them must have the architecture too."""
@@ -386,13 +404,34 @@ class ModelPlan:
         entry = split_vision(self.matrix, engine.package, version, self.model.model_type)
         return entry if entry and not self.mentions(*entry.unless) else None
 
+    @cached_property
+    def least_block(self) -> int | None:
+        """The size down to which this release cuts the blocks of the checkpoint's experts."""
+        serving, quantization = self.serving, self.model.quantization
+        if not (serving and quantization):
+            return None
+        package, sms = serving.engine.package, [gpu.sm for gpu in self.target.gpus]
+        return least_block(self.matrix, package, serving.version, quantization.method, sms)
+
     def splits(self, most: int = MOST_CARDS, *, by_experts: bool = False) -> tuple[int, ...]:
         vision = self.split_vision is not None
-        return tensor_parallel_sizes(self.model, most, expert_parallel=by_experts, vision=vision)
+        return tensor_parallel_sizes(
+            self.model,
+            most,
+            expert_parallel=by_experts,
+            vision=vision,
+            least_block=self.least_block,
+        )
 
     def split_obstacle(self, cards: int, *, by_experts: bool = False) -> str | None:
         vision = self.split_vision is not None
-        return split_obstacle(self.model, cards, expert_parallel=by_experts, vision=vision)
+        return split_obstacle(
+            self.model,
+            cards,
+            expert_parallel=by_experts,
+            vision=vision,
+            least_block=self.least_block,
+        )
 
     def fewest_cards(self, splits: tuple[int, ...]) -> int | None:
         return next((cards for cards in splits if self.holds(cards, self.least_context)), None)

@@ -1,6 +1,6 @@
 """What engines ask of a model and a GPU, where that takes a reading of their code: serves.toml."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct
@@ -160,6 +160,23 @@ class SplitVision(_Entry, frozen=True, kw_only=True):
     keep_whole: str | None = None  # the flag that does, with its value
 
 
+class _FinerBlocks(_Entry, frozen=True, kw_only=True):
+    """Methods whose experts get smaller blocks or groups if a card's share is not of whole ones."""
+
+    methods: tuple[str, ...]
+    least: Annotated[int, Meta(ge=1)]
+    sm: str = ""
+
+
+class MethodPlugin(_Entry, frozen=True, kw_only=True):
+    """A package that gives the engine a quantisation method."""
+
+    method: str
+    plugin: str
+    extra: str | None = None  # of the engine, which installs it
+    lowest_sm: int
+
+
 class Route(Struct, frozen=True, forbid_unknown_fields=True):
     """The engines' names for what runs a checkpoint's quantisation."""
 
@@ -188,6 +205,8 @@ class Limits(Struct, forbid_unknown_fields=True):
     flags: tuple[_Flags, ...] = ()
     routes: tuple[Route, ...] = ()
     split_vision: tuple[SplitVision, ...] = ()
+    finer_blocks: tuple[_FinerBlocks, ...] = ()
+    method_plugins: tuple[MethodPlugin, ...] = ()
 
 
 _E = TypeVar("_E", bound=_Entry)
@@ -230,6 +249,22 @@ def split_vision(
 ) -> SplitVision | None:
     entries = _of(model_limits(matrix).split_vision, package, version)
     return next((entry for entry in entries if model_type in entry.types), None)
+
+
+def least_block(
+    matrix: Matrix, package: str, version: Version, method: str, sms: Collection[int]
+) -> int | None:
+    for entry in _of(model_limits(matrix).finer_blocks, package, version):
+        if method in entry.methods and all(sm_within(sm, entry.sm) for sm in sms):
+            return entry.least
+    return None
+
+
+def method_plugin(
+    matrix: Matrix, package: str, version: Version, method: str
+) -> MethodPlugin | None:
+    entries = _of(model_limits(matrix).method_plugins, package, version)
+    return next((entry for entry in entries if entry.method == method), None)
 
 
 def refused_form(

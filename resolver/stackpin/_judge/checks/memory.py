@@ -128,7 +128,9 @@ def _shorter(plan: ModelPlan) -> Iterator[Remedy]:
 
 def _other_splits(plan: ModelPlan, by_experts: bool) -> Iterator[Remedy]:
     flag = plan.split_vision and plan.split_vision.keep_whole
-    if flag and not split_obstacle(plan.model, plan.cards, expert_parallel=by_experts):
+    if flag and not split_obstacle(
+        plan.model, plan.cards, expert_parallel=by_experts, least_block=plan.least_block
+    ):
         yield SetFlags((flag,), text="Keep the vision encoder whole on each card.")
     sizes = plan.splits()
     yield Advice(
