@@ -1,4 +1,4 @@
-"""Quantised checkpoints that an engine runs by cutting their blocks, or with a plugin."""
+"""Quantised checkpoints that run: with finer blocks, with a plugin, or just outside a rule."""
 
 import pytest
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ BLOCKS = {"quant_method": "fp8", "weight_block_size": [128, 128]}
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128}
 GROUP = {"weights": FLOAT8 | {"block_structure": [128, 128]}, "input_activations": FLOAT8}
 COMPRESSED = {"quant_method": "compressed-tensors", "config_groups": {"all": GROUP}}
+CHANNELS = COMPRESSED | {"config_groups": {"all": GROUP | {"weights": FLOAT8}}}
 
 
 def described(matrix, section, **more):
@@ -68,3 +69,50 @@ def test_a_plugin_supplies_no_other_method(matrix):
     model = described(matrix, {"load_in_4bit": True})
     found = findings(matrix, model, "vllm[extra-quant]==0.30.0 vllm-gguf-plugin==0.0.5")
     assert severities(found)["model-quantization"] == "error"
+
+
+def modelopt(algorithm):
+    return {"quant_method": "modelopt", "quant_algo": algorithm}
+
+
+NVFP4, MIXED = modelopt("NVFP4"), modelopt("MIXED_PRECISION")
+MXFP4, ROUNDED = {"quant_method": "mxfp4"}, {"quant_method": "auto-round", "bits": 4}
+B12X = "--linear-backend flashinfer_b12x"
+DRAFT = '--moe-backend marlin --speculative-config {"method":"mtp"}'
+MARLIN = '--kernel-config {"linear_backend":"marlin"}'
+
+
+@pytest.mark.parametrize(
+    ("rule", "vllm", "fails", "change"),
+    [
+        ("vllm-cutlass-sm103-cuda-12", "0.19.1", {"gpu": "b300"}, {"section": MXFP4}),
+        (
+            "fp4-vllm-linear-backend",
+            "0.25.1",
+            {"section": MIXED, "flags": B12X},
+            {"section": NVFP4},
+        ),
+        ("moe-vllm-marlin-draft", "0.28.0", {"flags": DRAFT}, {"section": BLOCKS}),
+        ("moe-vllm-marlin-draft", "0.28.0", {"flags": DRAFT}, {"model_type": "gemma4"}),
+        ("fp8-moe-vllm-channels", "0.8.3", {"section": CHANNELS}, {"gpu": "h100"}),
+        (
+            "marlin-vllm-qwen35-split",
+            "0.19.1",
+            {"section": ROUNDED, "flags": "-tp 4"},
+            {"flags": "-tp 2"},
+        ),
+        (
+            "fp8-vllm-cutlass-ampere-modelopt",
+            "0.29.0",
+            {"section": MIXED, "gpu": "a100"},
+            {"flags": MARLIN},
+        ),
+    ],
+)
+def test_a_rule_spares_the_setup_that_works(matrix, rule, vllm, fails, change):
+    def found(section=NVFP4, model_type="qwen3_5_moe", gpu="l40s", flags=""):
+        model = described(matrix, section, model_type=model_type, num_experts=8)
+        return severities(findings(matrix, model, f"vllm=={vllm}", gpu, flags))
+
+    assert rule in found(**fails)
+    assert rule not in found(**fails | change)

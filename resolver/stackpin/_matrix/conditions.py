@@ -79,6 +79,7 @@ class ModelCondition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     unread: Part | None = None  # this part of that code was not read
     slides: bool | None = None  # whether any layer has a sliding window
     quantization: tuple[str, ...] = ()  # methods
+    schemes: tuple[str, ...] = ()  # such as NVFP4, W4A16 or ModelOpt's MIXED_PRECISION
     bits: tuple[int, ...] = ()
     in_blocks: bool | None = None  # whether each block of a weight has its own scale
     traits: dict[Trait, bool] = {}  # its quantisation has each, or lacks it
@@ -116,6 +117,8 @@ class ModelCondition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         if self.quantization:
             unquantized = False if model.is_described else None
             yield quantized.method in self.quantization if quantized else unquantized
+        if self.schemes:
+            yield quantized.scheme in self.schemes if quantized and quantized.scheme else None
         if self.bits:  # a plain checkpoint may still be quantised as it is loaded
             yield quantized.bits in self.bits if quantized and quantized.bits else None
         if self.in_blocks is not None:  # what is quantised as it loads has no blocks

@@ -228,7 +228,7 @@ class _Check:
             yield self._unjudged(f"whether {self._engine} runs {name} checkpoints is not known")
         elif not plan.methods:
             message, plugin = self._lacks_method(name, quantization), plan.method_plugin
-            remedies = advice(plugin and f"Install {plugin.plugin}.") + self._resolve_it()
+            remedies = advice(f"Install {plugin.plugin}." if plugin else None) + self._resolve_it()
             yield self._finding(kinds.MODEL_QUANTIZATION, "error", message, remedies)
         elif old := [gpu for gpu in gpus if not any(m.runs(gpu.sm) for m in plan.methods)]:
             floor = min(method.lowest_sm or 0 for method in plan.methods)
