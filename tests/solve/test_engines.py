@@ -179,3 +179,14 @@ def test_a_model_gets_a_release_that_lists_it_and_what_it_needs(resolve, stacks)
     assert (result.pins["vllm"], result.pins["bitsandbytes"]) == ("0.23.0", "0.49.2")
     assert "--trust-remote-code" in result.json["launch"]["args"]
     assert any("does not list QWenLMHeadModel" in g["reason"] for g in result.json["passed_over"])
+
+
+def test_a_requested_plugin_runs_the_checkpoint(resolve, stacks):
+    needs = ["torch==2.11.0", "transformers>=4.45.2"]
+    stacks.add("vllm", "0.24.0", needs, tags=WHEELS, uploaded="2026-06-01")
+    stacks.add("vllm-gguf-plugin", "0.0.5", uploaded="2026-06-01")
+    config = dense(hidden=512, quantization_config={"quant_method": "gguf"})
+    write(Path("model"), {"config.json": config})
+    asked = ("--gpu", "a100", "--model", "model", "vllm==0.24.0")
+    assert resolve(*asked).code == 1
+    assert resolve(*asked, "vllm-gguf-plugin").pins["vllm"] == "0.24.0"

@@ -13,6 +13,7 @@ from stackpin._core.requirements import exact_version, name_of
 from stackpin._core.stack import OWN_BUILD, Pin, Stack
 from stackpin._core.target import Driver, Target
 from stackpin._judge import Report
+from stackpin._matrix.model_limits import model_limits
 from stackpin._solve.job import Job
 
 
@@ -60,8 +61,8 @@ def core_report(job: Job, plan: Plan) -> Report:
     if plan.engine is None:
         return judge.stack(Stack({}))
     name, version = plan.engine
-    trees = job.request.trees
-    if not (plan.variant or overrides or trees):
+    trees, plugins = job.request.trees, _requested_plugins(job, plan)
+    if not (plan.variant or overrides or trees or plugins):
         return judge.release(name, version)
     pins = {bound: Pin(bound, None, variant=plan.variant) for bound in plan.indexes}
     pins |= {own: Pin(own, tree.version, variant=OWN_BUILD) for own, tree in trees.items()}
@@ -75,8 +76,22 @@ def core_report(job: Job, plan: Plan) -> Report:
         # The engine gives it only a range, which would be judged as the default index's build.
         if assumed := judge.release(name, version).stack.pins.get(bound):
             exact[bound] = replace(assumed, variant=plan.variant)
-    stack = judge.shared(Stack(exact, overrides=tuple(overrides.values())))
+    stack = judge.shared(Stack(plugins | exact, overrides=tuple(overrides.values())))
     return judge.stack(replace(stack, launch=judge.launch(stack)))
+
+
+def _requested_plugins(job: Job, plan: Plan) -> dict[str, Pin]:
+    """They decide, with the engine's release, whether the model's quantisation runs."""
+    if plan.target.model is None or plan.target.model.quantization is None:
+        return {}
+    roots = [stated.requirement for stated in job.roots(plan.target)]
+    return {
+        each.plugin: Pin(each.plugin, None)
+        for each in model_limits(job.matrix).method_plugins
+        for root in roots
+        if name_of(root) == each.plugin
+        or (name_of(root) == each.package and each.extra in root.extras)
+    }
 
 
 def core_refusal(job: Job, plan: Plan) -> Refusal | None:
