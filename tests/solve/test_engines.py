@@ -130,7 +130,7 @@ def test_why(cli, stacks):
     assert older.code == 0
     assert "0.20.0 is chosen" in older.out
     capped = cli("why", "transformers", "--engine", "vllm==0.6.6.post1", "--gpu", "a100")
-    assert "needs transformers<5" in capped.out
+    assert "works only with transformers<5" in capped.out
 
 
 @pytest.mark.parametrize(

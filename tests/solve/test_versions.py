@@ -54,7 +54,7 @@ def test_a_clash_further_down_is_found_by_a_search(resolve, app):
     app.add("middle", "1", ["triton>=3.6"])
     (message,) = held(resolve(*OLD_VLLM, "app"))
     assert "middle 1 needs triton>=3.6" in message
-    assert "vllm 0.6.6.post1 needs triton<3.4" in message
+    assert "vllm 0.6.6.post1 works only with triton<3.4" in message
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def check(
             from stackpin._commands.measure import measure_stack
 
             measured += measure_stack(target, selected.stack, matrix, measure_from, report)
-        verdict = Judge(matrix, target).stack(selected.stack, search_remedies=True)
+        verdict = Judge(matrix, target).stack(selected.stack, search_remedies=True, apart=ignored)
         found = [*selected.findings, *with_doubts(verdict.findings, reading, selected, matrix)]
         defaults = [m for m in verdict.members if m.origin == "measured" and not m.variant]
         found += passed_indexes([(m.pin, m.cuda) for m in defaults], selected.stack, found, matrix)

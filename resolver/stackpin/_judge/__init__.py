@@ -3,7 +3,7 @@
 It reads nothing but the matrix, so every command gets the same verdict for the same stack.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -102,9 +102,11 @@ class Judge:
     def __init__(self, matrix: Matrix, target: Target, accepted: Accepted = NONE_ACCEPTED) -> None:
         self.matrix, self.target, self.accepted = matrix, target, accepted
 
-    def stack(self, stack: Stack, *, search_remedies: bool = False) -> Report:
+    def stack(
+        self, stack: Stack, *, search_remedies: bool = False, apart: Collection[str] = ()
+    ) -> Report:
         """With `search_remedies`, errors also get changes of versions that were tried and pass,
-        advised versions are tried too, and one cause is one finding."""
+        advised versions are tried too, and one cause is one finding, but for the ids `apart`."""
 
         def find() -> list[Finding]:
             found = verdict.stack_findings(self.target, stack, self.matrix)
@@ -118,7 +120,7 @@ class Judge:
 
                 fresh = fresh_findings(self._context(self.settled(stack)), found)
                 found = by_severity([*found, *fresh])
-            return self._as_told(stack, found)
+            return self._as_told(stack, found, apart)
 
         return Report(self, stack, find)
 
@@ -229,14 +231,14 @@ class Judge:
             *(driver_within(driver, versions) for versions in ranges),
         )
 
-    def _as_told(self, stack: Stack, found: list[Finding]) -> list[Finding]:
+    def _as_told(self, stack: Stack, found: list[Finding], apart: Collection[str]) -> list[Finding]:
         """Each cause once, and with no fix that is known to harm."""
         told = with_bounds_joined(found)
         faults = [each for each in found if each.severity in ("error", "warning")]
         if len(faults) > 1:
             from stackpin._judge.one_cause import with_causes_joined
 
-            told = with_causes_joined(self._context(self.settled(stack)), told)
+            told = with_causes_joined(self._context(self.settled(stack)), told, apart)
         told = [with_needed_python(finding, self.target, self.matrix) for finding in told]
         if not (faults or stack.image):
             return told

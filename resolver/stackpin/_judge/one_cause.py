@@ -1,6 +1,6 @@
 """Of the findings that one cause brings, `check` shows the gravest and names the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
@@ -18,10 +18,13 @@ _OF_A_BUILD = (kinds.NO_GPU_CODE, kinds.CXX11_ABI)
 _ECHOES = (kinds.LATER_CAP, kinds.MISSING_NAME, kinds.VERSION_CHECK)  # of a rule on that pair
 
 
-def with_causes_joined(context: Context, findings: Sequence[Finding]) -> list[Finding]:
+def with_causes_joined(
+    context: Context, findings: Sequence[Finding], apart: Collection[str]
+) -> list[Finding]:
+    """The ids `apart` are ignored by the user, so they must hide no other finding."""
     causes = _Causes(context)
     groups: dict[Finding, list[Finding]] = {finding: [] for finding in findings}
-    faults = [finding for finding in groups if finding.severity in ("error", "warning")]
+    faults = [f for f in groups if f.severity in ("error", "warning") and not f.is_named(apart)]
     for finding in reversed(faults):  # so that of two alike, the first stays
         others = (each for each in faults if each in groups and each is not finding)
         if shown := next((each for each in others if causes.tells(each, finding)), None):

@@ -148,7 +148,7 @@ def _wants(need: Dependency) -> str:
     wanted = f"{need.node.name}{need.specifier}"
     if need.by_version is None:
         return f"{need.by} {'asks for' if need.installs else 'allows only'} {wanted}"
-    return f"{need.by} {need.by_version} needs {wanted}"
+    return f"{need.by} {need.by_version} {'needs' if need.installs else 'works only with'} {wanted}"
 
 
 def _authors(needs: Sequence[Dependency]) -> list[str]:
