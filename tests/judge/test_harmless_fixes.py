@@ -138,3 +138,13 @@ def test_a_load_format_needs_the_package_of_its_method(matrix, value, needs):
 
 def test_a_range_of_an_embedded_engine_brings_its_own_torch(matrix):
     assert not errors(told(matrix, "sglang==0.1.14 vllm<0.4"))
+
+
+def test_an_ignored_finding_hides_no_other(matrix):
+    judge = Judge(matrix, target(matrix, "h100", toolkit="11.5"))
+    found = judge.stack(stack("sglang==0.5.12"), search_remedies=True, apart=["cuda-toolkit"])
+    assert only(found.findings, "sglang-kernels-cuda-11")
+
+
+def test_an_assumed_torch_keeps_the_engines_bound_on_triton(matrix):
+    assert "declared-bound" not in [f.id for f in told(matrix, "lmdeploy==0.18.0", "p100")]

@@ -106,7 +106,9 @@ def named_checkouts(
             continue
         if not (table.holds_gpu_code(name) or table.suggests_gpu_code(name)):
             flags = ["--no-deps"] * pin.without_dependencies
-            yield checkout_at(url, pin.location, matrix, flags, pin.extras).finding(has_stack)
+            found = checkout_at(url, pin.location, matrix, flags, pin.extras)
+            if found.may_have_gpu_code or found.with_dependencies or found.builds_on_gpu_packages:
+                yield found.finding(has_stack)
 
 
 def in_repository(url: str) -> tuple[str, str] | None:

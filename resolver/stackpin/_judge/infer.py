@@ -20,6 +20,7 @@ from stackpin._matrix.engines import engine_of, engines
 from stackpin._matrix.image_tags import tag_words
 from stackpin._matrix.images import Image, describe_image
 from stackpin._matrix.indexes import companions
+from stackpin._matrix.requires import Declared
 from stackpin._matrix.store import Matrix
 from stackpin._matrix.variants import likely_torch_variants, torch_of, variant_builds
 
@@ -80,8 +81,15 @@ def _contemporaries(context: Context, of: Pin) -> list[Pin]:
             for version in reversed(timely)
         ]
         if pins:
-            return pins
+            return [pin for pin in pins if _suits(context, pin, declared)] or pins
     return []
+
+
+def _suits(context: Context, pin: Pin, engine: Declared) -> bool:
+    """Whether what a release pins, as torch does triton, is within the engine's own bounds."""
+    own = context.declared(context.member(pin))
+    pinned = own.pins.items() if own else ()
+    return all(version in each.specifier for name, version in pinned for each in engine.on(name))
 
 
 def _is_yet_to_pin_torch(context: Context, pin: Pin) -> bool:
