@@ -217,7 +217,13 @@ def test_a_method_that_is_applied_as_the_weights_load(errors, tmp_path, model):
 
 @pytest.mark.parametrize(
     ("architecture", "library", "refused"),
-    [("qwen3moe", "4.54.1", True), ("qwen3moe", "4.56.1", False), ("deepseek2", "4.56.1", True)],
+    [
+        ("qwen3moe", "4.54.1", True),
+        ("qwen3moe", "4.56.1", False),
+        ("deepseek2", "4.56.1", True),
+        ("qwen35", "5.16.1", True),
+        ("qwen35", "5.17.0", False),
+    ],
 )
 def test_a_gguf_architecture(errors, tmp_path, architecture, library, refused):
     write(tmp_path, {"m.gguf": gguf(architecture)})
