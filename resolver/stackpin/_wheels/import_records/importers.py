@@ -1,6 +1,8 @@
 """What each release of a package asks of others, at start-up and in each of its parts."""
 
+from collections.abc import Mapping
 from functools import partial
+from itertools import filterfalse
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -14,6 +16,7 @@ from stackpin._wheels.modules import Modules
 from stackpin._wheels.stored_modules import ModuleStore
 from stackpin._wheels.usages.follow import Follower, Usage
 from stackpin._wheels.usages.lookup import Readers, Release, cached_readers
+from stackpin._wheels.usages.sweep import Sweeper, is_sweep
 
 
 class Imports(NamedTuple):
@@ -42,7 +45,12 @@ def _unpatched(usages: dict[Usage, str], patches: set[str]) -> dict[Usage, str]:
 def read_importer(
     store: ModuleStore, package: str, importer: Importer, report: Report
 ) -> dict[Version, Imports]:
-    read = partial(_imports, package, importer, cached_readers(store.index.cache_dir), [])
+    readers = cached_readers(folder := store.index.cache_dir)
+    sweepers = {
+        use: Sweeper(readers, folder, importer.assume + use.assume)
+        for use in filter(is_sweep, importer.uses)
+    }
+    read = partial(_imports, package, importer, readers, sweepers, [])
     releases = read_releases(store, package, f">={importer.oldest}", read, report, sdists=True)
     for version, imports in releases.items():
         for use in (use for use in importer.uses if version not in specifier(use.versions)):
@@ -55,6 +63,7 @@ def _imports(
     package: str,
     importer: Importer,
     readers: Readers,
+    sweepers: Mapping[Use, Sweeper],
     likely: list[str],
     modules: Modules,
 ) -> Imports:
@@ -64,7 +73,7 @@ def _imports(
     visited: set[str] = set()
     found = Imports({}, {}, set())
     at_start: set[Need | Usage] = set()
-    for use in (None, *importer.uses):
+    for use in (None, *filterfalse(is_sweep, importer.uses)):
         if use and not any(start.partition(":")[0] in modules.files for start in use.starts):
             continue
         follower = Follower(package, release, importer.assume + (use.assume if use else ()))
@@ -77,5 +86,27 @@ def _imports(
         at_start.update(() if use else (*needs, *usages))
         found.patches.update(patches)
         visited.update(walk.visited)
+    for use, sweeper in sweepers.items():
+        if starts := sweeper.starts(modules, use):
+            follower = Follower(package, sweeper.release(modules), importer.assume + use.assume)
+            follower.start(starts)
+            found.needs[use], found.usages[use] = _of_engine(follower, use)
+            visited.update(follower.walk.visited)
     likely[:] = visited
     return found
+
+
+def _of_engine(follower: Follower, use: Use) -> tuple[list[Need], dict[Usage, str]]:
+    """What a sweep found to be asked, under no guard, of the package that the part is beside.
+
+    The file of a usage has its function after a colon.
+    """
+    walk = follower.walk
+    needs = [n for n in follower.needs if n.item.top == use.beside and not n.guard]
+    patches = set().union(*walk.patches.values())
+    usages = {
+        usage._replace(swept=True): f"{file}:{follower.within.get(usage, '')}"
+        for usage, file in _unpatched(follower.usages, patches).items()
+        if usage.top == use.beside
+    }
+    return [need for need in needs if not walk.is_avoided(need)], usages

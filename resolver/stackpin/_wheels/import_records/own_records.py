@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
+from itertools import filterfalse
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -30,6 +31,7 @@ from stackpin._wheels.records import write_records
 from stackpin._wheels.sdist import Sdist, source_archive
 from stackpin._wheels.stored_modules import ModuleStore, WheelModules
 from stackpin._wheels.usages.lookup import cached_readers
+from stackpin._wheels.usages.sweep import is_sweep
 
 _FEW = 5  # an extra with more requirements is taken to bring anything
 
@@ -86,7 +88,7 @@ def _read(package: str, importer: Importer, source: OwnSource, modules: Modules)
     release = _Release([], {}, file, set(modules.files) if is_sdist else set())
     pythons = allowed_pythons(source.pythons, file.requires_python)
     at_start: set[str] = set()
-    for use in (None, *importer.uses) if pythons else ():
+    for use in (None, *filterfalse(is_sweep, importer.uses)) if pythons else ():
         starts = [start.partition(":")[0] for start in (use.starts if use else ())]
         if use and modules.files.keys().isdisjoint(starts):
             continue

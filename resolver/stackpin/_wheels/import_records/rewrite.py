@@ -5,14 +5,16 @@ one fetches only new releases.
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache, partial
+from itertools import filterfalse
 
 from msgspec.structs import replace
 from packaging.version import Version
 
+from stackpin._index.client import Index
 from stackpin._matrix.engines import engine_of
-from stackpin._matrix.importers import Dependency, ImportPlan, import_plan
+from stackpin._matrix.importers import Dependency, ImportPlan, Use, import_plan
 from stackpin._matrix.missing_names import MissingName, missing_names_path, updated_path
 from stackpin._matrix.name_history import name_history
 from stackpin._matrix.store import Matrix
@@ -20,6 +22,7 @@ from stackpin._wheels.import_records.importers import Imports, read_importer
 from stackpin._wheels.import_records.names import write_names
 from stackpin._wheels.import_records.own_records import write_own_faults
 from stackpin._wheels.import_records.releases import accepted, listing, read_dependency
+from stackpin._wheels.import_records.sweeps import contemporaries, once_met, only_new
 from stackpin._wheels.import_records.version_ranges import Lacking, Lacks, missing_ranges
 from stackpin._wheels.measure import Report
 from stackpin._wheels.modules import Import, Modules
@@ -28,6 +31,7 @@ from stackpin._wheels.stored_modules import ModuleStore
 from stackpin._wheels.usages.follow import Usage
 from stackpin._wheels.usages.lookup import Readers, Release, cached_readers
 from stackpin._wheels.usages.meet import Unmet, meets
+from stackpin._wheels.usages.sweep import is_sweep
 
 Releases = Mapping[Version, Imports]
 
@@ -50,8 +54,10 @@ def lacking(
     answers = {usage: meets(release, usage) for usage in usages}
     answers = {u: a for u, a in answers.items() if a is True or (a and is_sure(a.lack))}
     if pattern := dependency.as_files:
-        matches = ((item, re.match(pattern, item.module)) for item in wanted)
-        fails |= {item: Import(m[0], None) for item, m in matches if m and not modules.holds(m[0])}
+        fails |= {item: lack for item in wanted if (lack := _unshipped(modules, item, pattern))}
+        for usage in (usage for usage in usages if usage.swept and usage.how == "import"):
+            if lack := _unshipped(modules, Import(*usage.reference.split(":", 1)), pattern):
+                answers[usage] = Unmet(lack, "import")
     if pattern := dependency.in_house:
         fails |= {item: item for item in wanted if _is_in_house(modules, item, pattern)}
         for usage in usages:
@@ -59,6 +65,11 @@ def lacking(
             if usage.how == "import" and _is_in_house(modules, item, pattern):
                 answers[usage] = Unmet(item, "import")
     return Lacking(fails, {item for item in asked if not modules.spells(item)}, answers)
+
+
+def _unshipped(modules: Modules, item: Import, pattern: str) -> Import | None:
+    match = re.match(pattern, item.module)
+    return Import(match[0], None) if match and not modules.holds(match[0]) else None
 
 
 def _is_in_house(modules: Modules, item: Import, pattern: str) -> bool:
@@ -80,7 +91,7 @@ def records_for(
         if rule.importer == name
         for each in rule.names or (None,)
     }
-    for use in (None, *importer.uses):
+    for use in (None, *filterfalse(is_sweep, importer.uses)):
         needs = {version: each.needs.get(use, ()) for version, each in releases.items()}
         usages = {version: each.usages.get(use, {}) for version, each in releases.items()}
         ids = {} if use else rules
@@ -92,6 +103,22 @@ def records_for(
                 )
             else:
                 yield replace(record, feature=importer.feature)
+
+
+def swept_records(
+    index: Index, name: str, uses: Iterable[Use], releases: Releases, engine: str, lacks: Lacks
+) -> Iterator[MissingName]:
+    for use in (use for use in uses if is_sweep(use) and use.beside == engine):
+        having = [version for version, each in releases.items() if use in each.needs]
+        met = {
+            v: once_met(releases[v].needs[use], releases[v].usages[use], (lacks[e] for e in then))
+            for v, then in contemporaries(index, name, having, engine, lacks).items()
+        }
+        needs, usages = {v: m[0] for v, m in met.items()}, {v: m[1] for v, m in met.items()}
+        for record in missing_ranges(needs, engine, lacks, {}, usages):
+            file, _, function = record.file.partition(":")
+            part = f"{use.name} (if {function} runs)" if function else use.name
+            yield replace(record, file=file, use=part, beside=use.beside, extras=use.extras)
 
 
 def read_importers(
@@ -153,13 +180,16 @@ def rewrite(
         lacks = read_dependency(store, dependency, check, report)
         for name in held:
             read[name].add(dependency.package)
-            found = records_for(plan, name, imports[name], dependency, lacks)
+            found = list(records_for(plan, name, imports[name], dependency, lacks))
+            parts, engine = plan.importers[name].uses, dependency.package
+            swept = swept_records(store.index, name, parts, imports[name], engine, lacks)
+            found += list(only_new(swept, found))
             # What an engine goes on without is its own affair.
             copes = engine_of(matrix, name) or plan.importers[name].spans_releases
             records[name] += (r for r in found if not (r.guarded and copes))
     for name, releases in imports.items():
         uses = {
-            use.name: [str(version) for version, each in releases.items() if use in each.needs]
+            use.name: [str(v) for v, each in releases.items() if use.name in _parts(each)]
             for use in plan.importers[name].uses
         }
         listed = {package: listing(store.index, package) for package in sorted(read[name])}
@@ -174,6 +204,10 @@ def rewrite(
             wanted.update(Import(*each) for each in history.listed())  # for the other importers
         write_names(store, matrix.roots[-1], top, plan.dependencies[top], wanted, report)
     matrix.forget()
+
+
+def _parts(imports: Imports) -> set[str]:
+    return {use.name for use in imports.needs if use}
 
 
 def _asked(releases: Releases) -> set[Import]:

@@ -89,15 +89,19 @@ class Code(Struct, array_like=True, frozen=True):
 def read_code(text: str) -> Code:
     """Empty for source that this Python cannot read."""
     with suppress(RecursionError):
-        _, nodes, counts = _top_level(text)
-        imported = _imported(nodes, counts)
-        single = [node for node in nodes if counts[getattr(node, "name", "")] == 1]
-        return Code(
-            imported,
-            {node.name: _function(node) for node in single if isinstance(node, _Def)},
-            {n.name: _class(n, imported) for n in single if isinstance(n, ast.ClassDef)},
-        )
+        return code_of(module.body if (module := parse(text)) else [])
     return Code()
+
+
+def code_of(body: list[ast.stmt]) -> Code:
+    nodes, counts = _scope_of(body)
+    imported = _imported(nodes, counts)
+    single = [node for node in nodes if counts[getattr(node, "name", "")] == 1]
+    return Code(
+        imported,
+        {node.name: _function(node) for node in single if isinstance(node, _Def)},
+        {n.name: _class(n, imported) for n in single if isinstance(n, ast.ClassDef)},
+    )
 
 
 def read_loading(text: str) -> tuple[Step, ...]:

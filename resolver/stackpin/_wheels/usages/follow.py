@@ -16,6 +16,7 @@ class Usage(NamedTuple):
     detail: Arguments | Signature | None = None  # of the call, or of the overriding method
     replaced: frozenset[str] = frozenset()  # the subclass's methods that do not call the base's
     only_with: str = ""  # it is reached through an override of this, which the base may not have
+    swept: bool = False  # it is also held to the dependency's annotations and `**kwargs`
 
     @property
     def top(self) -> str:
@@ -33,6 +34,7 @@ class Follower:
         self.walk = Walk({package: release.modules}, {package: assume})
         self.needs: list[Need] = []
         self.usages: dict[Usage, str] = {}  # each with the first file that has it
+        self.within: dict[Usage, str] = {}  # the function there, for those that are in one
         self._loaded: set[str] = set()
         self._called: set[tuple[str, str, Type | None]] = set()
         self._due: list[tuple[Routine, str]] = []
@@ -69,6 +71,8 @@ class Follower:
             found = self._find(step.reference, routine)
             if isinstance(found, Foreign):
                 usage = Usage(_how(step), found.reference, step.call, only_with=only_with)
+                if usage not in self.usages:
+                    self.within[usage] = routine.name
                 self._note(usage, module)
             elif step.call:
                 self._enter(found, only_with)

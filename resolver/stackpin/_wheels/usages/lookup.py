@@ -21,10 +21,11 @@ from stackpin._wheels.usages.code import (
     read_code,
     read_loading,
 )
+from stackpin._wheels.usages.hints import Hints, read_hints
 
 T = TypeVar("T")
 
-_READER = 1  # raise this when code.py changes what it finds
+_READER = 1  # raise this when code.py or hints.py changes what it finds
 _DEEPEST = 20  # of re-exports and of base classes, which may form a cycle
 
 
@@ -61,18 +62,20 @@ Found = Type | Routine | Foreign | Missing | Present | None
 class Readers(NamedTuple):
     code: Callable[[str], Code] = read_code
     loading: Callable[[str], tuple[Step, ...]] = read_loading
+    hints: Callable[[str], Hints] = read_hints
 
 
 def cached_readers(cache_dir: Path) -> Readers:
     """Most files are the same from one release to the next."""
     return Readers(
-        partial(_cached, read_code, DiskCache(cache_dir, "code", Code)),
-        partial(_cached, read_loading, DiskCache(cache_dir, "loading", tuple[Step, ...])),
+        partial(cached, read_code, DiskCache(cache_dir, "code", Code)),
+        partial(cached, read_loading, DiskCache(cache_dir, "loading", tuple[Step, ...])),
+        partial(cached, read_hints, DiskCache(cache_dir, "hints", Hints)),
     )
 
 
-def _cached(read: Callable[[str], T], cache: DiskCache[T], text: str) -> T:
-    key = f"{_READER} {sha256(text.encode(errors='replace')).hexdigest()}"
+def cached(read: Callable[[str], T], cache: DiskCache[T], text: str, variant: str = "") -> T:
+    key = f"{_READER} {sha256(text.encode(errors='replace')).hexdigest()}{variant}"
     if (found := cache.get(key)) is None:
         cache.put(key, found := read(text))
     return found
@@ -100,6 +103,9 @@ class Release:
             path = self.modules.files[module]
             [self._code[module]] = self.modules.source.read_all([path], self._readers.code)
         return self._code[module]
+
+    def hints(self, module: str) -> Hints:
+        return self.modules.source.read_all([self.modules.files[module]], self._readers.hints)[0]
 
     def find(self, reference: str, inside: str = "", depth: int = 0) -> Found:
         """`inside` is the module that holds the reference."""
@@ -199,6 +205,17 @@ class Release:
             if body.open:
                 return None
         return None if name[:2] == "__" else Missing(Import(kind.module, f"{kind.name}.{name}"))
+
+    def annotated(self, kind: Type, parts: Sequence[str]) -> Found:
+        """Like `member`, but it takes a field to be of the class that it is annotated with."""
+        name, *rest = parts
+        for each in self.lineage(kind) if rest else ():
+            if not isinstance(each, Type):
+                break
+            if hint := self.hints(each.module).classes.get(f"{each.name}.{name}"):
+                inner = self.find(f":{hint}", each.module)
+                return self.annotated(inner, rest) if isinstance(inner, Type) else None
+        return self.member(kind, parts)
 
     def methods(self, kind: Type) -> dict[str, Routine]:
         own = (each for each in self.lineage(kind) if isinstance(each, Type))

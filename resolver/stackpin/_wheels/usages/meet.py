@@ -6,7 +6,16 @@ from stackpin._matrix.missing_names import How
 from stackpin._wheels.modules import Import
 from stackpin._wheels.usages.code import Arguments, Signature
 from stackpin._wheels.usages.follow import Usage
-from stackpin._wheels.usages.lookup import Foreign, Missing, Release, Routine, Type, quoted_in
+from stackpin._wheels.usages.lookup import (
+    Foreign,
+    Found,
+    Missing,
+    Release,
+    Routine,
+    Type,
+    quoted_in,
+)
+from stackpin._wheels.usages.spelled_out import INSTANCE
 
 
 class Unmet(NamedTuple):
@@ -19,7 +28,7 @@ def meets(release: Release, usage: Usage) -> Unmet | bool:
     """True if the source shows that it does, and False in doubt."""
     if usage.only_with and not isinstance(release.find(usage.only_with), Routine):
         return False
-    found = release.find(usage.reference)
+    found = _find(release, usage.reference)
     if isinstance(usage.detail, Signature):  # to override what is not there does no harm
         return isinstance(found, Routine) and _calls_override(release, found, usage)
     if isinstance(found, Missing):
@@ -31,8 +40,38 @@ def meets(release: Release, usage: Usage) -> Unmet | bool:
     callee = release.constructor(found) if isinstance(found, Type) else found
     if not isinstance(callee, Routine):
         return True
-    refusal = callee.function.signature.refusal(_past_decorators(release, callee, usage.detail))
+    call = _past_decorators(release, callee, usage.detail)
+    refusal = callee.function.signature.refusal(call)
+    if usage.swept and not refusal:
+        refusal = _refusal_further_on(release, callee, call)
     return Unmet(Import(callee.module, callee.name), "call", refusal) if refusal else True
+
+
+def _find(release: Release, reference: str) -> Found:
+    """An annotation is not run, so its class may be missing."""
+    annotation, is_instance, members = reference.partition(f".{INSTANCE}.")
+    found = release.find(annotation)
+    if not is_instance:
+        return found
+    return release.annotated(found, members.split(".")) if isinstance(found, Type) else None
+
+
+def _refusal_further_on(release: Release, callee: Routine, call: Arguments) -> str | None:
+    """By the class that it makes from its other keywords."""
+    signature = callee.function.signature
+    if not (signature.more_keywords and call.keywords):
+        return None
+    if (forward := release.hints(callee.module).forwards.get(callee.name)) is None:
+        return None
+    steps = (step.reference for step in callee.function.steps if step.is_import)
+    local = (each for each in steps if each.endswith(f":{forward.callee}"))
+    made = release.find(next(local, f":{forward.callee}"), callee.module)
+    inner = release.constructor(made) if isinstance(made, Type) else None
+    if not isinstance(inner, Routine) or inner.function.decorators:
+        return None
+    taken = (*signature.positional, *signature.keyword_only, *forward.spelled)
+    others = tuple(keyword for keyword in call.keywords if keyword not in taken)
+    return inner.function.signature.refusal(Arguments(0, others, unpacks=True))
 
 
 def _past_decorators(release: Release, callee: Routine, call: Arguments) -> Arguments:
