@@ -34,6 +34,9 @@ Table = Literal[
     "option",  # a spelling
     "flag",  # a flag that the server's parser may define; it surely lacks all others
     "choice",  # a flag -> the values that it may take
+    "bare",  # a flag that takes no value
+    "inverse",  # the start of a flag -> the start that the parser pairs with it
+    "key",  # a flag that takes JSON -> its only keys
     "variable",  # one that its list of environment variables has
     "refuses",  # "BACKEND aspect" -> the values that an attention backend refuses, in one string
     "takes-cache",  # a method whose checkpoints may set the KV cache's dtype

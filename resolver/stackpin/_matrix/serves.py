@@ -166,15 +166,17 @@ class Release:
         return found if found is None or found.startswith("-") else ""
 
     def defines(self, flag: str) -> bool:
-        """A toggle's `--no-` form is not listed by itself."""
-        forms = (flag, flag.replace("--no-", "--", 1))
+        """A toggle's `--no-` form, or its `--disable-` form, is not listed by itself."""
+        start, _, rest = flag[2:].partition("-")
+        inverses = (other + rest for other in self._values("inverse", f"--{start}-"))
+        forms = (flag, flag.replace("--no-", "--", 1), *inverses)
         return any(self._values("flag", form) for form in forms)
 
     def may_take(self, flag: str) -> bool:
         """argparse also takes the start of a name."""
         starts = (flag, flag.replace("--no-", "--", 1))
         longer = (name for name in self._facts.all_names("flag") if name.startswith(starts))
-        return any(self._values("flag", name) for name in longer)
+        return self.defines(flag) or any(self._values("flag", name) for name in longer)
 
     def full_name(self, flag: str) -> str:
         """The only flag that starts so, or else the flag itself."""
@@ -192,6 +194,13 @@ class Release:
         """Whether it has a flag such as `--enforce-eager`, or a choice such as `--dtype half`."""
         flag, _, value = spelling.partition(" ")
         return bool(self._values("flag", flag)) and (not value or value in self.choices(flag))
+
+    def is_bare(self, flag: str) -> bool:
+        return bool(self._values("bare", flag))
+
+    def keys(self, flag: str) -> list[str]:
+        """Those of its JSON, with dashes. Empty if it takes any."""
+        return [key.replace("_", "-") for key in self._values("key", flag)]
 
     def reads(self, variable: str) -> bool:
         return bool(self._values("variable", variable))

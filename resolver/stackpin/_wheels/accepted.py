@@ -14,6 +14,8 @@ from stackpin._wheels.members import Members
 
 # argparse converts a value before it looks at the choices, so any other type may take more.
 _PLAIN_TYPES = ("str", "int", "str.lower", "str.upper", "nullable_str", "optional_type(str)")
+_BARE_ACTIONS = ("'store_true'", "'store_false'", "argparse.BooleanOptionalAction")
+_BARE = ["True", "False"]  # what the type `bool` lists
 _READS_DASHES = "lambda s: s.lower().replace('-', '_')"
 
 
@@ -38,7 +40,10 @@ def choice_facts(wheel: Members, paths: list[str]) -> Iterator[Fact]:
         for flag, values in _Parser(wheel, path).choices():
             found.setdefault(flag, []).append(values)
     for flag, lists in found.items():
-        yield from (Fact("choice", flag, v) for values in lists if all(lists) for v in values)
+        if all(values == _BARE for values in lists):
+            yield Fact("bare", flag)
+        elif all(values and "True" not in values for values in lists):
+            yield from (Fact("choice", flag, value) for values in lists for value in values)
 
 
 class _Parser:
@@ -66,12 +71,14 @@ class _Parser:
                     ast.Name(name), ast.Subscript(ast.Name("A"), ast.Tuple([kind, *notes]))
                 ):
                     given = {k.arg: k.value for n in notes for k in getattr(n, "keywords", ())}
-                    if given.keys().isdisjoint(("no_cli", "cli_name", "type_parser")):
+                    if given.keys().isdisjoint(("no_cli", "cli_name")):
                         yield f"--{name.replace('_', '-')}", self._of(given, kind)
 
     def _of(self, keywords: dict[str | None, ast.expr], kind: ast.expr | None) -> list[str]:
         converter = ast.unparse(keywords.get("type", ast.Name("str")))
-        if converter not in _PLAIN_TYPES or "action" in keywords:
+        if "action" in keywords:
+            return _BARE if ast.unparse(keywords["action"]) in _BARE_ACTIONS else []
+        if converter not in _PLAIN_TYPES or keywords.keys() & {"const", "type_parser"}:
             return []
         if node := keywords.get("choices", kind):
             if isinstance(node, ast.Name) and node.id in self._locals:
@@ -87,7 +94,7 @@ class _Parser:
             target.removeprefix(name): ast.unparse(value)
             for name in (written, ast.unparse(field))
             for target, value in self._assigned.items()
-            if re.fullmatch(rf"{re.escape(name)}\['(type|choices|action)'\]", target)
+            if re.fullmatch(rf"{re.escape(name)}\['(type|choices|action|nargs)'\]", target)
         }
         match field, self._assigned.get(ast.unparse(getattr(field, "value", field))):
             case ast.Subscript(_, ast.Constant(str(name))), ast.Call(_, [config]):

@@ -116,6 +116,8 @@ class Evaluator:
         match node:
             case ast.Constant(value):
                 return value
+            case ast.Name("bool"):
+                return (True, False)
             case ast.Name(name):
                 return scope[name] if name in scope else self._global(path, name)
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
@@ -163,6 +165,9 @@ class Evaluator:
             return getattr(owner, name)
         if isinstance(owner, Class) and name == "__members__":
             return tuple(member for member, _ in _assigned(owner.node))
+        if isinstance(owner, Class) and name == "__annotations__" and not owner.node.bases:
+            fields = (item for item in owner.node.body if isinstance(item, ast.AnnAssign))
+            return tuple(ast.unparse(field.target) for field in fields)
         match self._find(self._lineage(owner), name) if isinstance(owner, Class) else None:
             case cls, ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
                 return self._value(cls.path, value, {})

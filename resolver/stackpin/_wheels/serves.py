@@ -212,7 +212,7 @@ class _ReleaseReader:
         for path, pairs in zip(paths, self._wheel.read_all(paths, _finder(pattern)), strict=True):
             for names, values in pairs:
                 for name in _words(names.replace("FOLDER", path.split("/")[-2])):
-                    name = name.replace("_", "-") if pattern.table == "flag" else name
+                    name = name.replace("_", "-") if pattern.table in ("flag", "bare") else name
                     is_code = pattern.evaluate
                     found = (
                         evaluated(self._wheel, path, values) if is_code else _words(values) or [""]

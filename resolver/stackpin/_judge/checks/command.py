@@ -65,6 +65,7 @@ def command_findings(
     full = ((release.full_name(flag), value) for flag, value in written.items())
     given = _with_keys({aliases.get(flag, flag): value for flag, value in full})
     found = [*check.flags(words), *check.values(given), *check.after_serve(words)]
+    found += [*check.bare_flags(words), *check.keys(given)]
     found += [*check.backend(given), *check.variables(), *check.multiples(given)]
     found += [*check.after_module(own), *check.batch(words), *check.abilities()]
     return [*found, *check.method(method)] if method else found
@@ -81,7 +82,9 @@ def _with_keys(given: dict[str, str]) -> dict[str, str]:
 
 
 def _names(spellings: Iterable[str], setting: str) -> bool:
-    return any(setting_of(text)[0] == setting for text in spellings)
+    return any(
+        setting_of(text)[0].partition(".")[0] == setting.partition(".")[0] for text in spellings
+    )
 
 
 def _count(text: str | None) -> int | None:
@@ -90,6 +93,10 @@ def _count(text: str | None) -> int | None:
 
 def _offers(release: Release, flag: str, value: str) -> bool:
     return value in release.choices(flag)
+
+
+def _has_key(release: Release, flag: str, key: str) -> bool:
+    return key in release.keys(flag)
 
 
 def _may_have(release: Release, architecture: str, ability: str) -> bool:
@@ -150,6 +157,37 @@ class _Check:
             is_taken = _offers(release, measured, value) or self._is_respelled(f"{flag} {value}")
             if not (is_taken or self._is_ruled(flag)):
                 yield from self._unknown_value(flag, measured, value)
+
+    def bare_flags(self, words: Sequence[str]) -> Iterator[Finding]:
+        """A word after one is refused, unless the parser may take it for the model."""
+        refuses = self._reading.module_refuses_model
+        is_module = "-m" in self._context.stack.launch.args[: -len(words)]
+        takes_no_more = words and (
+            not words[0].startswith("-")
+            or (
+                is_module and refuses is not None and version_within(self._release.version, refuses)
+            )
+        )
+        for word, following in pairwise((*words, "")):
+            flag, equals, value = word.replace("_", "-").partition("=")
+            value = value if equals else following if takes_no_more else ""
+            if value.lower() in ("true", "false") and self._release.is_bare(flag):
+                message = f"{self._member} exits on {flag} with a value, as it takes none"
+                fix = f"Write {flag} alone to turn it on."
+                if not self._is_respelled(f"{flag}={value.capitalize()}"):
+                    yield self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
+
+    def keys(self, given: Mapping[str, str]) -> Iterator[Finding]:
+        for name in given:
+            flag, _, key = name.partition(".")
+            key, known = key.partition(".")[0].rstrip("+"), self._release.keys(flag)
+            if known and _VALUE.fullmatch(key) and key not in known and not self._is_ruled(flag):
+                written = key.replace("-", "_")
+                message = f"{self._member} exits on the key {written} in {flag}"
+                fix = f"Leave out {written}."
+                found = self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
+                has = partial(_has_key, flag=flag, key=key)
+                yield next(self._elsewhere(message, fix, has), found.only_if("no fork adds it"))
 
     def _unknown_value(self, flag: str, measured: str, value: str) -> Iterator[Finding]:
         message, fix = f"{self._member} exits on {flag} {value}", self._choose(measured, value)
