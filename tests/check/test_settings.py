@@ -54,6 +54,7 @@ def judged(check, save, tmp_path):
         ("vllm==0.11.0", f"{SERVE} --enforce-eager True", "error", "takes none"),
         ("sglang==0.5.2", f"{SGLANG} --trust-remote-code=true", "error", "takes none"),
         ("vllm==0.19.0", f"{SERVE} -cc.use_cudagraph=false", "warning", "key use_cudagraph"),
+        ("vllm==0.19.0", f"{SERVE} -tp 2 -dcp 4", "error", "with --tensor-parallel-size 2"),
         ("sglang==0.4.6", f"{SGLANG} --speculative-algo NGRAM", "error", "came in 0.5.3"),
         ("sglang==0.5.2", f"{SGLANG} --tp 2 --dp 4 --enable-dp-attention", "error", "--dp-size 4"),
         ("lmdeploy==0.9.1", "lmdeploy serve api_server m --quant-policy 16", "error", "16"),
