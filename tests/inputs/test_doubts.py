@@ -159,6 +159,26 @@ OLD_TOOLS = "RUN pip install 'torch>=2' deepspeed==0.13.5"
             "my-cuda-ops` is not seen to be installed",
             WHEELS.format(move="cp /made/*.whl /wheels/"),
         ),
+        (
+            PYTHON + "RUN pip install 'transformers[torch]' && pip install sympy==1.13.1",
+            "not sympy 1.13.1",
+            PYTHON + "RUN pip install sympy==1.13.1 && pip install 'transformers[torch]'",
+        ),
+        (
+            PYTHON + "RUN pip install f5-tts",
+            "torchcodec as",
+            PYTHON + "RUN pip install git+https://git.example/a/whisperx && pip install f5-tts",
+        ),
+        (
+            "FROM nvcr.io/nvidia/pytorch:23.10-py3\nRUN pip install -U bitsandbytes",
+            "which replaces the torch",
+            "FROM nvcr.io/nvidia/pytorch:23.10-py3\nRUN pip install timm torchvision",
+        ),
+        (
+            'FROM vllm/vllm-openai:v0.21.0\nCMD ["python3", "handler.py"]',
+            "entry point is the server",
+            'FROM vllm/vllm-openai:v0.21.0\nCMD ["acme/model", "--port", "80"]',
+        ),
         (LONG.format(32768), "Past 8192 tokens", LONG.format(2048)),
         (OLD_HUB, "error:", OLD_HUB + " && pip install sentence-transformers"),
         (PYTHON + OLD_TOOLS + " accelerate", "only if the releases that", PYTHON + OLD_TOOLS),
@@ -186,3 +206,24 @@ def test_a_projects_own_source_is_no_release(said, place):
     found = said(f"{text}[tool.uv.sources]\ndiffusers = {{ {place} }}\n", "pyproject.toml")
     assert "diffusers 0." not in found
     assert "not judged" in found
+
+
+def test_a_service_without_a_stage_does_not_hide_the_others(stacks, write):
+    write("Empty", "")
+    built = "  b: {build: {context: ., dockerfile: Empty}, runtime: nvidia}\n"
+    first, second = stacks("services:\n  a: {image: 'vllm/vllm-openai:v0.21.0'}\n" + built, "c.yml")
+    assert first.image == "vllm/vllm-openai:v0.21.0"
+    assert "has no stage" in second.findings[0].message
+
+
+def test_a_venv_is_apart_from_a_torch_that_is_only_brought(stacks):
+    steps = "pip install accelerate && python3 -m venv /q && /q/bin/pip install torch==2.9.1"
+    system, venv = stacks(f"FROM nvcr.io/nvidia/pytorch:25.11-py3\nRUN {steps}\n")
+    assert [pin.name for pin in venv.packages] == ["torch"]
+    assert any("torch 2.10.0a0" in each.message for each in system.findings)
+
+
+def test_a_replaced_package_loses_its_first_index(said):
+    first = "pip install torch torchvision --index-url https://a.example/whl/cu124"
+    found = said(f"{PYTHON}RUN {first} && pip install 'mineru[all]==2.7.6'")
+    assert "torchvision 0.24.0," in found

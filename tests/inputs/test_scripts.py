@@ -1,5 +1,6 @@
 """Branches, copied projects and checkouts in Dockerfiles and scripts."""
 
+import json
 import random
 
 import pytest
@@ -428,3 +429,27 @@ def test_a_scripts_variables_count_where_they_surely_reach_the_server(write, mat
     text = "pip install vllm==0.8.5\n" + lines.replace("SERVE", "vllm serve m --port 1")
     (found,) = read_all(write("run.sh", text), matrix)
     assert (found.stack.launch.env.get("VLLM_USE_V1") == "0") is is_set
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "python -m pip install -r r.txt --index-url u",
+        "python3 -m venv --system-site-packages /v",
+        "uv run --with torch python -m vllm.entrypoints.openai.api_server --model m",
+        "uv pip install --python /v -e .",
+        "conda create -n e -c c python=3.11",
+        "git -C d clone -b main u d",
+        "docker --context c run --gpus all -e A=1 i/j:1 --model m",
+        "sudo env -u A bash -c true",
+    ],
+)
+def test_a_command_that_is_cut_short_is_read(matrix, command):
+    words = command.split()
+    for end in range(1, len(words) + 1):
+        for line in (
+            f"RUN {' '.join(words[:end])}",
+            f"ENTRYPOINT {json.dumps([*words[:end], ''])}",
+        ):
+            (parsed,) = read_content(f"FROM base\n{line}\n", "Dockerfile", matrix)
+            assert parsed.image == "base"

@@ -15,7 +15,14 @@ from stackpin._core.finding import Finding
 from stackpin._core.remedy import advice
 from stackpin._core.stack import OWN_BUILD, Origin, Pin
 from stackpin._core.text import redact
-from stackpin._inputs.dependents import as_range, brought_names, fits, required_by, ruled_out
+from stackpin._inputs.dependents import (
+    as_range,
+    brought_names,
+    fits,
+    led_to,
+    required_by,
+    ruled_out,
+)
 from stackpin._inputs.parsed import InstallContext
 from stackpin._inputs.pins import (
     UNSTATED,
@@ -29,7 +36,7 @@ from stackpin._inputs.pins import (
     spelled,
 )
 from stackpin._matrix.builds import releases
-from stackpin._matrix.dependents import dependents
+from stackpin._matrix.dependents import dependents, is_kernel_library
 from stackpin._matrix.engines import engine_of
 from stackpin._matrix.image_tags import tag_words
 
@@ -152,7 +159,12 @@ def _brought_pins(
             continue
         later = (p for p in pins.values() if command and (p.command or 0) > command)
         moved = {p.name: p for p in dependencies_of(later, context) if p.name != "torch"}
-        for root, needed in (each for each in needs if fits(moved, [each[1]])):
+        # Which release of these an earlier checkout has left is not known.
+        unsure = led_to((pin for pin in before.values() if pin.variant == UNSTATED), context)
+        unsure = {name for name in unsure if is_kernel_library(context.matrix, name)}
+        for root, needed in needs:
+            if needed.name in unsure or not fits(moved, [needed]):
+                continue
             earlier = found.get(needed.name) or pins.get(needed.name)
             if earlier is None:
                 found[needed.name] = from_index_of(root, needed, context)

@@ -50,7 +50,7 @@ class Checkout(NamedTuple):
         elif self.with_dependencies and self.taken_for:
             message = f"`{self.shown}` is taken to require what {self.taken_for} does"
             if self.left_out:
-                message += f"; its {listing(self.left_out)} is not judged"
+                message += f"; not judged: {listing(self.left_out)}"
             return unread_note(message, self.location)
         elif self.with_dependencies and not has_stack:
             message = unknown_install(self.shown)

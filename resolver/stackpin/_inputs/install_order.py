@@ -106,10 +106,19 @@ def is_in_order(wanted: Pins, before: Environment) -> bool:
     if not any(is_of_interest(name, context) for name in wanted):
         return False
     if torch := before.releases.get("torch"):
-        return not (torch.version and torch.version.is_prerelease)
+        return not (torch.version and torch.version.is_prerelease) or _is_free(wanted, context)
     is_bare = bool(earlier) and all(pin.without_dependencies for pin in earlier)
     is_bare = is_bare and not (before.may_hold_more or "torch" in before.stated)
     return is_bare or "torch" in before.removed
+
+
+def _is_free(wanted: Pins, context: InstallContext) -> bool:
+    """Whether no constraint keeps a vendor's torch, nor a build beside it of unknown release."""
+    base, names = describe_image(context.matrix, context.image), {*wanted}
+    if not (base and base.tag < base.family.constrained_since):
+        return False
+    names |= led_to(wanted.values(), context)
+    return names.isdisjoint(tag_words(context.matrix).with_torch)
 
 
 def uninstalling(names: Set[str], before: Environment) -> dict[str, Pin]:

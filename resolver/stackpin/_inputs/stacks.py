@@ -50,7 +50,7 @@ from stackpin._inputs.pip import upgraded_alone, wheel_python
 from stackpin._inputs.requirements import parse_requirement
 from stackpin._matrix.builds import measured_packages
 from stackpin._matrix.engines import engine_of
-from stackpin._matrix.images import describe_image
+from stackpin._matrix.images import describe_image, names_an_engine
 from stackpin._matrix.packages import is_tracked
 from stackpin._matrix.store import Matrix
 from stackpin._matrix.variants import variants
@@ -78,8 +78,9 @@ def stacks_of(parsed: ParsedInput, context: InstallContext) -> Iterator[InputSta
     if parsed.venvs:
         for venv in parsed.venvs:
             one = replace(parsed, name=f"{parsed.name} (environment {redact(venv)})", venvs=())
-            if venv in parsed.beside_image:  # the container's command is for the image's engine
-                one = replace(one, hides_image=True, launch=Launch())
+            if venv in parsed.beside_image:  # a container's command is for its image's engine
+                has_engine = names_an_engine(parsed.image, context.matrix)
+                one = replace(one, hides_image=True, launch=Launch() if has_engine else one.launch)
             yield from stacks_of(one, replace(context, venv=venv))
     elif parsed.branches:
         for branch in branches_of(parsed, context):

@@ -160,7 +160,8 @@ def _imply(context: Context, name: str, version: Version, parent: Member) -> Pin
         return Pin(name, version, variant=variant, implied_by=parent.name, assumed=assumed)
     if not stated.specifier.contains(version, prereleases=True):
         return None
-    if stated.is_bound or _may_be_built(context, stated.variant, parent):
+    is_replaced = stated.command and context.may_move(parent.pin, stated)
+    if (stated.is_bound and not is_replaced) or _may_be_built(context, stated.variant, parent):
         variant = stated.variant or variant
     return replace(stated, version=version, variant=variant, implied_by=parent.name)
 

@@ -34,12 +34,14 @@ def with_causes_joined(
 
 def _joined(shown: Finding, rest: list[Finding]) -> Finding:
     alike = [each.packages[0] for each in rest if each.kind == shown.kind]
-    ids = dict.fromkeys(each.id for each in rest if each.kind != shown.kind)
+    others = [
+        f"{each.message.removesuffix('.')} ({each.id})" for each in rest if each.kind != shown.kind
+    ]
     message = shown.message
     if alike:
         message += f". The same goes for {listing(alike, None)}"
-    if ids:
-        message += f". The same cause brings {listing(ids, None)}"
+    if others:  # they may share only the cure, so each keeps its words
+        message += f". The fix bears on this too: {'. And: '.join(others)}"
     return replace(
         shown,
         packages=tuple(dict.fromkeys((*shown.packages, *alike))),

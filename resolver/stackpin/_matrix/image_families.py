@@ -29,6 +29,7 @@ class Family(Struct, frozen=True, forbid_unknown_fields=True):
     no_toolkit: str = ""  # a regular expression for the tags that have no nvcc
     no_compiler: str = ""  # and one for those that have no C compiler
     no_torch: str = ""  # and one for those without torch, in a family that holds packages
+    constrained_since: str = ""  # the first tag whose pip is held to the image's own packages
     starts_server: str = ""  # the source that shows its entry point to be the engine's server
     programs: str = ""  # a regular expression for the first two words that this server refuses
     no_library: tuple[tuple[str, str], ...] = ()  # patterns: CUDA libraries, the tags without them

@@ -30,6 +30,7 @@ from stackpin._inputs.docker.dockerfile import read_dockerfile
 from stackpin._inputs.docker.options import BuildOptions, cpu_of
 from stackpin._inputs.docker.recipe import Recipe, as_docker_finds
 from stackpin._inputs.docker.repository import Repository
+from stackpin._inputs.docker.stages import NoStageError
 from stackpin._inputs.documents import invalid_file, load_yaml
 from stackpin._inputs.parsed import (
     COMPOSE,
@@ -228,7 +229,11 @@ class _Service(Struct):
         if not self.flags.replaces_image:
             repository = Repository(source, self.matrix, compose_recipes, self.source)
             options = repository.options(recipe, options)
-        return read_dockerfile(source, self.read_file, self.matrix, options)
+        try:
+            return read_dockerfile(source, self.read_file, self.matrix, options)
+        except NoStageError as error:  # the other services still start
+            message = f"{error}, so the service is not judged"
+            return ParsedInput("", "", findings=(unread_finding(message, location),))
 
     def asks_for_gpu(self) -> bool:
         asked = words_in([self.keys.get(key) for key in ("deploy", "devices", "runtime")])

@@ -86,7 +86,8 @@ def _read(build: Build) -> ParsedInput:
         if base and (base.holds_only_torch or (has_engine and installs.names_a_framework()))
         else ""
     )
-    beside = _beside_engine(whole, installs) if has_engine and not own else ()
+    is_split = has_engine or (base and base.holds_packages and SYSTEM in installs.separate_venvs())
+    beside = _beside_image(whole, installs) if is_split and not own else ()
     if python == installs.stack_python and (other := other_pip(installs, image, matrix)):
         message = f"`pip` installs for Python {other} and uv for {python}; they are judged as one"
         installs.doubt(message, stage.location)
@@ -337,8 +338,8 @@ def _clones_on_path(env: Mapping[str, str], stage: Stage, matrix: Matrix) -> Ite
             yield unread_finding(message, stage.location)
 
 
-def _beside_engine(source: Source, installs: Installs) -> tuple[str, ...]:
-    """The environments that are made next to an image's engine, and do not see it."""
+def _beside_image(source: Source, installs: Installs) -> tuple[str, ...]:
+    """The environments that are made next to an image's packages, and do not see them."""
     filled = dict.fromkeys(venv for venv in installs.venvs.values() if venv in installs.made)
     if not filled or installs.shares_packages or source.search(_LINKS_PACKAGES):
         return ()

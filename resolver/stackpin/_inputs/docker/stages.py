@@ -65,6 +65,10 @@ _PLATFORM_ARGUMENTS = (
 )
 
 
+class NoStageError(InputError):
+    """A Dockerfile is empty, or lacks the target."""
+
+
 class Stage(Struct):
     image: str | None
     location: Location
@@ -154,7 +158,7 @@ class Build:
         if target := self.options.target:
             stage = self.stages.get(target.lower())
         if stage is None:
-            raise InputError(f"{printable(self.source.name)} has no stage {redact(target or '')}")
+            raise NoStageError(f"{printable(self.source.name)} has no stage {redact(target or '')}")
         return stage
 
     def other_stages(self, last: Stage) -> Iterator[Finding]:

@@ -44,7 +44,9 @@ def copied(
         paths = [path for path in paths if is_cuda_library(matrix, posixpath.basename(path))]
     else:
         return []
-    what = f"what is copied from {redact(image)} ({listing(map(redact, paths[:3]))})"
+    # What one stage has built is one finding, however many lines copy it.
+    shown = "" if is_changed else f" ({listing(map(redact, paths[:3]))})"
+    what = f"what is copied from {redact(image)}{shown}"
     return [_unjudged(what, location)] if paths else []
 
 

@@ -147,7 +147,9 @@ def parse_call(arguments: list[Argument]) -> Call:
     program = word if word.startswith("$") and "/" not in word else posixpath.basename(word)
     options, rest = _parse_options(arguments[1:])
     if program.startswith(("python", "$")):
-        program = next((value for name, value, _ in options if name == "-m"), program)
+        program = next(
+            (value for name, value, _ in options if name == "-m" and value.strip()), program
+        )
     program = "venv" if program == "virtualenv" else program
     if re.fullmatch("pip[0-9.]*", program):
         options, rest = _parse_options([(_as_pip_spells(w), at) for w, at in arguments[1:]])

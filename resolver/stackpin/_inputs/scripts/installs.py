@@ -196,7 +196,7 @@ class Installs(Struct):
 
     def new_environment(self) -> None:
         """What came before the first one cannot be in it."""
-        if not (self.made or self.shares_packages or self.venvs) and self.names_a_framework():
+        if not (self.made or self.shares_packages or self.venvs) and self.has_stack(None):
             self.place_in(SYSTEM, 0)
 
     def is_systems_pip(self, first_step: int) -> bool:

@@ -110,7 +110,8 @@ def _is_for_other_python(context: Context, member: Member, name: str) -> bool:
 
 def _broken_bounds(context: Context, member: Member, added: Added) -> Iterator[Finding]:
     for other, wanted in _outside_bounds(context, member.name):
-        if not is_overridden(other, _overrides(context, member, added)):
+        is_moved = member.pin.assumed and context.may_move(member.pin, other.pin)
+        if not (is_moved or is_overridden(other, _overrides(context, member, added))):
             yield broken_bound(context, member, other, wanted, member.evidence)
 
 
