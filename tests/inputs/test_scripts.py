@@ -453,3 +453,8 @@ def test_a_command_that_is_cut_short_is_read(matrix, command):
         ):
             (parsed,) = read_content(f"FROM base\n{line}\n", "Dockerfile", matrix)
             assert parsed.image == "base"
+
+
+def test_an_argument_without_a_name_is_passed_over(matrix):
+    (parsed,) = read_content('FROM base\nARG ""\nENV A=\n', "Dockerfile", matrix)
+    assert parsed.image == "base"

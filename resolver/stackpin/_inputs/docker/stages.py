@@ -322,7 +322,7 @@ class Build:
         script.variables |= stage.env
         script.installs.notice(words, location)
         for name, value in stage.env.items():  # `ENV X=$Y` passes on that Y has no default
-            if value.strip("${}") in script.empty and value[0] == "$":
+            if value.strip("${}") in script.empty and value.startswith("$"):
                 script.empty |= {name}
                 del script.variables[name]
                 if argument := self.unset.get(value.strip("${}")):
