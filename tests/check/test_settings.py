@@ -5,13 +5,18 @@ import re
 import pytest
 from msgspec.structs import replace
 
+from stackpin._core.stack import Launch
+from stackpin._judge.context import Context
 from stackpin._judge.launch import launch_for
+from stackpin._matrix.conditions import Condition
 from stackpin._model.read import read_model
 from tests.support.judging import stack, target
 from tests.support.models import dense, write
 
 SGLANG = "python3 -m sglang.launch_server --model-path m"
 SERVE = "vllm serve m"
+LMDEPLOY = "lmdeploy serve api_server m"
+TRANSFER = (SERVE + " --kv-transfer-config '{{{}}}'").format
 NAMED = f"{SERVE} --attention-backend"
 VARIABLE = "VLLM_ATTENTION_BACKEND={} vllm serve m".format
 SPECULATE = SERVE + """ --speculative-config '{"method": "mtp"}'"""
@@ -58,6 +63,13 @@ def judged(check, save, tmp_path):
         ("sglang==0.4.6", f"{SGLANG} --speculative-algo NGRAM", "error", "came in 0.5.3"),
         ("sglang==0.5.2", f"{SGLANG} --tp 2 --dp 4 --enable-dp-attention", "error", "--dp-size 4"),
         ("lmdeploy==0.9.1", "lmdeploy serve api_server m --quant-policy 16", "error", "16"),
+        ("lmdeploy==0.9.1", f"{LMDEPLOY} --tool-call-parser glm47", "error", "came in 0.13.0"),
+        ("vllm==0.19.0", f"{SERVE} -tp 2 -dcp 2", "error", "KV heads"),
+        ("vllm==0.35.0", f"{SERVE} -tp 4 -dcp 4", "error", "KV heads"),
+        ("vllm==0.10.2", TRANSFER('"kv_connector": "A"'), "error", "without the key kv_role"),
+        ("vllm==0.19.0", f"{SERVE} --speculative-config.method ngram", "error", "without the key"),
+        ("sglang==0.5.2", f"{SGLANG} --port $PORT --nnodes 2", "error", "--tp-size 1"),
+        ("vllm==0.10.1 vllm-own==1", f"{SERVE} --reasoning-parser minimax_m2", "warning", "plugin"),
     ],
 )
 def test_a_refused_value(judged, pin, command, severity, words):
@@ -82,6 +94,20 @@ def test_a_refused_value(judged, pin, command, severity, words):
         ("vllm==0.6.3", f"{SERVE} --enable-chunked-prefill False"),
         ("vllm==0.19.0", f"{SERVE} -cc.pass_config.fuse_norm_quant=true -cc.custom_ops+=all"),
         ("sglang==0.5.2", f"{SGLANG} --tp 2 --dp 4"),
+        ("sglang==0.5.2", f'{SGLANG} --nnodes 2 "$@"'),
+        ("sglang==0.5.2", f"{SGLANG} --nnodes 2 $(cat flags)"),
+        ("sglang==0.5.2", f"{SGLANG} --nnodes 2 --trust-remote-code $SPLIT"),
+        ("sglang==0.5.2", "python3 -m sglang.launch_server $SPLIT --model-path m --nnodes 2"),
+        ("sglang==0.5.2", "python3 -m sglang.launch_server ... --model-path m"),
+        ("vllm==0.19.0", f"{SERVE} $SPLIT -dcp 2"),
+        ("vllm==0.6.3", f"{SERVE} $CHUNKS --max-num-batched-tokens 512 --max-model-len 2048"),
+        ("vllm==0.10.1", f'{SERVE} --enable-auto-tool-choice "$@" --tool-call-parser minimax_m2'),
+        ("vllm==0.8.5", "vllm serve --help"),
+        ("vllm==0.19.0", f"{SERVE} -tp 4 -dcp 2"),
+        ("vllm==0.36.0", f"{SERVE} -tp 2 -dcp 2"),
+        ("vllm==0.10.2", TRANSFER('"kv_connector": "A", "kv_role": "kv_both"')),
+        ("vllm==0.10.2", TRANSFER('"kv_connector": null')),
+        ("lmdeploy==0.14.0", f"{LMDEPLOY} --reasoning-parser qwen-qwq --tool-call-parser qwen"),
     ],
 )
 def test_a_value_that_is_left_alone(judged, pin, command):
@@ -96,6 +122,28 @@ def test_the_cache_that_a_checkpoint_names(judged, version, flags, is_taken):
     config = dense(quantization_config=FP8_CACHE)
     found = judged(f"vllm=={version}", f"{NAMED} FLASH_ATTN {flags}", "l40s", config)
     assert any(text.startswith("error fp8-cache-") for text in found) == is_taken
+
+
+def test_a_patched_engine_may_take_the_value(check, save):
+    recipe = f"""FROM vllm/vllm-openai:v0.11.0
+COPY parsers.py /usr/local/lib/python3.12/dist-packages/vllm/reasoning/__init__.py
+ENTRYPOINT {SERVE} --reasoning-parser minimax_m2
+"""
+    found = check(save("Dockerfile", recipe), "--gpu", "a100")["findings"]
+    assert [each["severity"] for each in found if each["id"] == "launch-flag"] == ["warning"]
+
+
+@pytest.mark.parametrize("command", ["vllm serve s3://b/a", "vllm serve s3://b/a $MORE"])
+def test_a_rule_sees_the_name_that_the_command_gives(judged, command):
+    assert any(" vllm-bucket-as-repository:" in text for text in judged("vllm==0.10.1", command))
+
+
+@pytest.mark.parametrize(("size", "is_met"), [("4", True), ("1", False), ("$N", False)])
+def test_a_conditions_flag_may_be_a_glob(matrix, size, is_met):
+    launch = Launch(("vllm", "serve", "m", "-pp", size))
+    context = Context(target(matrix, "a100"), stack("vllm==0.19.0", launch=launch), matrix)
+    condition = Condition(flags=("--enforce-eager", "--pipeline-parallel-size [1-9]*"))
+    assert (context.left_open(condition) is not None) == is_met
 
 
 def test_a_dtype_is_read_before_the_first_release_whose_source_is(judged):

@@ -125,6 +125,7 @@ class Launch(Struct, frozen=True):
     args: tuple[str, ...] = ()
     env: Mapping[str, str] = {}
     small_shm: bool = False  # its container is left with the runtime's own /dev/shm
+    written_model: str | None = None  # the command's, where `args` hold the name that was read
 
     @classmethod
     def of(cls, spellings: Iterable[str]) -> "Launch":

@@ -70,8 +70,9 @@ class ServedModels(Struct):
             return replace(parsed, target=target, findings=(*parsed.findings, note))
         # The judge holds a command that names the model to every flag that the model needs.
         args = command.serving(model.name if command.complete else "MODEL")
-        launch, target = replace(parsed.launch, args=args), replace(parsed.target, model=model)
-        return replace(parsed, launch=launch, target=target)
+        written = command.model if command.names_model else None
+        launch = replace(parsed.launch, args=args, written_model=written)
+        return replace(parsed, launch=launch, target=replace(parsed.target, model=model))
 
     def _named(self, parsed: ParsedInput, command: StartCommand) -> Model | Finding:
         name = command.model

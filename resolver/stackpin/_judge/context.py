@@ -336,7 +336,7 @@ class Context:
     def _tested(self) -> dict[int, tuple[Condition, tuple[str, ...] | None]]:
         """Shared by all stacks that start one engine alike."""
         launch, engine = self.stack.launch, self.serving and self.serving.engine.name
-        start = (engine, launch.args, *launch.env.items(), self.stack.image)
+        start = (engine, launch.args, launch.written_model, *launch.env.items(), self.stack.image)
         return self.matrix.once(remembered, "launch", self.target.model, start)
 
     def _left_open(self, condition: Condition) -> tuple[str, ...] | None:
@@ -384,12 +384,14 @@ class Context:
     @cached_property
     def _with_model(self) -> dict[str, str]:
         """Those, and a model that no flag introduces under the engine's flag for it."""
-        args = self.stack.launch.args
+        args, written = self.stack.launch.args, self.stack.launch.written_model
         if not (args and self.started):
             return self._settings
         engine, start = self.started
         at = loose_model(args, start, engine)
         flags = [flag for flag in engine.options["model"] if flag.startswith("--")]
+        if flags and written:
+            return self._settings | settings(Launch((flags[0], written)))
         if at is None or not flags:
             return self._settings
         return settings(Launch((flags[0], args[at]))) | self._settings
@@ -400,7 +402,10 @@ class Context:
         given = self._with_model
         if not all(is_like(text, given) for text in condition.all_flags):
             return False
-        wanted = not condition.flags or any(is_set(t, self._given(t)) for t in condition.flags)
+        wanted = not condition.flags or any(
+            (is_like if is_glob(text) else is_set)(text, self._given(text))
+            for text in condition.flags
+        )
         return wanted and not any(
             is_set_in_part(text, self._given(text)) or (is_glob(text) and is_like(text, given))
             for text in condition.without_flags

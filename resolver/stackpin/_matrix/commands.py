@@ -21,6 +21,7 @@ class Batch(Struct, frozen=True, forbid_unknown_fields=True):
     sequences: str
     chunks_above: int
     chunks_with: tuple[str, ...] = ()
+    feature: str = ""
 
 
 class BackendNaming(Struct, frozen=True, forbid_unknown_fields=True):
@@ -29,6 +30,8 @@ class BackendNaming(Struct, frozen=True, forbid_unknown_fields=True):
     checks_variable: str
     dtype: str
     block: str
+    dtype_names: dict[str, str] = {}
+    by_layer: tuple[str, ...] = ()
 
     def exits_on(self, spelling: str, taken: Sequence[str], version: Version) -> bool:
         """Whether it sets the variable, which this release reads and holds to other names."""
@@ -45,6 +48,21 @@ class Multiple(Struct, frozen=True, forbid_unknown_fields=True):
     unless: tuple[str, ...] = ()
 
 
+class SharedHeads(Struct, frozen=True, forbid_unknown_fields=True):
+    versions: str
+    flag: str
+    cards: str
+    may_span: str
+    unless: tuple[str, ...] = ()
+
+
+class RequiredKey(Struct, frozen=True, forbid_unknown_fields=True):
+    versions: str
+    key: str
+    given: str
+    unless: tuple[str, ...] = ()
+
+
 class CommandReading(Struct, frozen=True, forbid_unknown_fields=True):
     """commands.toml explains the fields."""
 
@@ -56,6 +74,8 @@ class CommandReading(Struct, frozen=True, forbid_unknown_fields=True):
     plain_cache: str | None = None
     backend: BackendNaming | None = None
     multiples: tuple[Multiple, ...] = ()
+    shared_heads: SharedHeads | None = None
+    required_keys: tuple[RequiredKey, ...] = ()
     other_parser: tuple[str, ...] = ()
     other_class: tuple[str, ...] = ()
     batch: Batch | None = None

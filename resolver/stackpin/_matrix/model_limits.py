@@ -194,6 +194,14 @@ class Route(Struct, frozen=True, forbid_unknown_fields=True):
         check_range(self.versions)
 
 
+class Format(Struct, frozen=True, forbid_unknown_fields=True):
+    """A quantisation method whose checkpoints no other listed one reads, in any engine."""
+
+    name: str
+    # Besides its own, the checkpoints with which a launch may ask for it.
+    takes: Literal["none", "unquantised", "any"]
+
+
 class Limits(Struct, forbid_unknown_fields=True):
     attention: tuple[Backend, ...] = ()
     bfloat16: tuple[Bfloat16, ...] = ()
@@ -207,6 +215,7 @@ class Limits(Struct, forbid_unknown_fields=True):
     split_vision: tuple[SplitVision, ...] = ()
     finer_blocks: tuple[_FinerBlocks, ...] = ()
     method_plugins: tuple[MethodPlugin, ...] = ()
+    formats: tuple[Format, ...] = ()
 
 
 _E = TypeVar("_E", bound=_Entry)

@@ -1,4 +1,4 @@
-"""A build may patch a package's Python files, and so mend an import that would fail."""
+"""A build may patch a package's Python files, and so mend an import or a flag that would fail."""
 
 import posixpath
 import re
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from stackpin._core import kinds
 from stackpin._core.finding import Finding
 from stackpin._inputs.scripts.image_files import BuildFiles
 
@@ -27,7 +28,9 @@ def source_edits(words: Sequence[str], files: BuildFiles) -> tuple[str, ...]:
 
 def if_patched(finding: Finding, edits: Sequence[str]) -> Finding:
     """An edit that spells the missing name is taken to mend it. Any other only may."""
-    if not (edits and finding.packages and re.search(r"\bimports?\b", finding.message)):
+    if not (edits and finding.packages):
+        return finding
+    if finding.id != kinds.LAUNCH_FLAG.id and not re.search(r"\bimports?\b", finding.message):
         return finding
     name, said = finding.packages[0], f"{finding.message} {finding.fix or ''}"
     module = name.replace("-", "_")

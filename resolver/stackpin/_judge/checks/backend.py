@@ -7,8 +7,6 @@ from stackpin._judge.context import Context
 from stackpin._matrix.commands import CommandReading
 from stackpin._matrix.serves import Release
 
-_DTYPES = {"half": "float16", "float": "float32"}
-
 
 def refusals(
     context: Context, release: Release, reading: CommandReading, name: str, given: Mapping[str, str]
@@ -35,7 +33,7 @@ def refusals(
     if is_plain and attention and attention.kv_heads > 1 and refuses("attention", "plain"):
         yield "for a model without latent attention"
     dtype, cache, block = map(given.get, (naming.dtype, reading.cache_flag, naming.block))
-    if refuses("dtype", _DTYPES.get(dtype or "", dtype)):
+    if refuses("dtype", naming.dtype_names.get(dtype or "", dtype)):
         yield f"with {naming.dtype} {dtype}"
     if refuses("cache", cache):
         yield f"with {reading.cache_flag} {cache}"

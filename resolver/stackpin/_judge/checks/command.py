@@ -6,10 +6,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise, takewhile
 
-from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
@@ -21,6 +20,7 @@ from stackpin._core.requirements import name_of, parse
 from stackpin._core.stack import Launch
 from stackpin._core.text import listing
 from stackpin._judge.checks.backend import refusals
+from stackpin._judge.checks.conflicts import Conflicts, count_of
 from stackpin._judge.checks.rules import apply_rule, met_rules
 from stackpin._judge.context import Context
 from stackpin._judge.flags import (
@@ -32,7 +32,6 @@ from stackpin._judge.flags import (
     settings,
     spelled_out,
     spellings_for,
-    stated_value,
     switches_in,
 )
 from stackpin._judge.identify import breaks_bound
@@ -46,8 +45,9 @@ _FLAG = re.compile(r"--[a-z][\w-]{0,80}(?=[.=+]|\Z)", re.ASCII)  # `--a.b` sets 
 # No variable, template or missing value. 0 and 1 are read as false and true.
 _VALUE = re.compile(r"(?!(?:true|false|no|none)\Z)[a-z0-9][\w.-]{0,60}", re.ASCII)
 _MOST_CHOICES = 12  # that a fix lists
-_MODEL = re.compile(r"[\w./][\w./:-]*", re.ASCII)  # no variable, template or redirection
-_CHUNKS = "chunked-prefill"
+_MODEL = re.compile(r"[./]*\w[\w./:-]*", re.ASCII)  # no variable, template or redirection
+_EXPANDS = ("$", "`", "{{")
+_HELP = "--help"  # argparse adds it unasked
 
 
 def command_findings(
@@ -58,17 +58,18 @@ def command_findings(
     release = find_release(matrix, serving.engine.package, serving.version)
     if release is None or set(own) & set(command_reading(matrix, serving.engine).other_parser):
         return []
-    check = _Check(context, serving, release)
-    words = tuple(takewhile(lambda word: word not in END, own))
-    aliases = serving.engine.commands.aliases
+    check = _Check(context, serving, release, own)
+    found = [*check.flags(), *check.values(), *check.after_serve(), *check.bare_flags()]
+    found += [*check.keys(), *check.backend(), *check.variables(), *check.conflicts()]
+    found += [*check.after_module(), *check.abilities()]
+    return [*found, *check.method(method)] if method else found
+
+
+def _given(words: tuple[str, ...], release: Release, aliases: Mapping[str, str]) -> dict[str, str]:
+    """Each flag under its full and usual name."""
     written = settings(spelled_out(Launch(words), aliases))
     full = ((release.full_name(flag), value) for flag, value in written.items())
-    given = _with_keys({aliases.get(flag, flag): value for flag, value in full})
-    found = [*check.flags(words), *check.values(given), *check.after_serve(words)]
-    found += [*check.bare_flags(words), *check.keys(given)]
-    found += [*check.backend(given), *check.variables(), *check.multiples(given)]
-    found += [*check.after_module(own), *check.batch(words), *check.abilities()]
-    return [*found, *check.method(method)] if method else found
+    return _with_keys({aliases.get(flag, flag): value for flag, value in full})
 
 
 def _with_keys(given: dict[str, str]) -> dict[str, str]:
@@ -87,10 +88,6 @@ def _names(spellings: Iterable[str], setting: str) -> bool:
     )
 
 
-def _count(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch("[0-9]{1,9}", text) else None
-
-
 def _offers(release: Release, flag: str, value: str) -> bool:
     return value in release.choices(flag)
 
@@ -104,34 +101,53 @@ def _may_have(release: Release, architecture: str, ability: str) -> bool:
 
 
 class _Check:
-    def __init__(self, context: Context, serving: ServingEngine, release: Release) -> None:
+    def __init__(
+        self, context: Context, serving: ServingEngine, release: Release, own: Sequence[str]
+    ) -> None:
         self._context, self._serving, self._release = context, serving, release
         self._member = context.member(context.stack.pins[release.package])
         self._reading = command_reading(context.matrix, serving.engine)
+        self._program = context.stack.launch.args[: -len(own)]
+        self._words = tuple(takewhile(lambda word: word not in END, own))
+        self._given = _given(self._words, release, serving.engine.commands.aliases)
 
-    def flags(self, words: Sequence[str]) -> Iterator[Finding]:
+    @cached_property
+    def _hides_flags(self) -> bool:
+        """Whether a file, or an expansion that is neither a value nor the model, may hold more."""
+        first = "" if "-m" in self._program else "--model"
+        return hides_flags(self._context.stack.launch, self._serving.engine) or any(
+            word.startswith(_EXPANDS)
+            and (not flag.startswith("-") or "=" in flag or self._is_bare(flag))
+            for flag, word in pairwise((first, *self._words))
+        )
+
+    def _is_bare(self, word: str) -> bool:
+        flag = self._serving.engine.commands.aliases.get(word, word).replace("_", "-")
+        return self._release.is_bare(self._release.full_name(flag.replace("--no-", "--", 1)))
+
+    def _within(self, versions: str | None) -> bool:
+        return versions is not None and version_within(self._release.version, versions)
+
+    def flags(self) -> Iterator[Finding]:
         """One that no engine's release has may be a fork's or a wrapper's, and is left alone."""
-        for written in dict.fromkeys(found[0] for found in map(_FLAG.match, words) if found):
+        for written in dict.fromkeys(found[0] for found in map(_FLAG.match, self._words) if found):
             flag = written.replace("_", "-")
-            if not (self._release.may_take(flag) or self._is_respelled(flag)):
-                message = f"{self._member} exits on the unknown flag {flag}"
-                has = partial(Release.defines, flag=flag)
-                found = list(self._elsewhere(message, f"Leave out {flag}.", has))
-                yield from found or self._of_another_engine(message, flag)
+            if not (flag == _HELP or self._release.may_take(flag) or self._is_respelled(flag)):
+                what, fix = f"the unknown flag {flag}", f"Leave out {flag}."
+                if where := self._elsewhere(partial(Release.defines, flag=flag)):
+                    yield self._exits_on(what + where, fix)
+                elif owner := self._engine_with(flag):
+                    found = self._exits_on(f"{what}, which is {owner}'s", fix)
+                    yield found.provided("no plugin adds it")
             elif written != flag and self._reading.dashes_only:
-                message = f"{self._member} exits on {written}, as it takes no underscores in a flag"
-                yield self._finding(kinds.LAUNCH_FLAG, self._severity, message, f"Write {flag}.")
+                what = f"{written}, as it takes no underscores in a flag"
+                yield self._exits_on(what, f"Write {flag}.")
 
-    def _of_another_engine(self, message: str, flag: str) -> Iterator[Finding]:
+    def _engine_with(self, flag: str) -> str | None:
         matrix = self._context.matrix
-        owners = [
-            engine.name
-            for engine in engines(matrix).values()
-            if flag != "--help" and flag in facts_of(matrix, engine.package).all_names("flag")
-        ]
-        if owners:
-            message += f", which is {owners[0]}'s; only if no plugin adds it"
-            yield self._finding(kinds.LAUNCH_FLAG, "warning", message, f"Leave out {flag}.")
+        known = engines(matrix).values()
+        owners = (e.name for e in known if flag in facts_of(matrix, e.package).all_names("flag"))
+        return next(owners, None)
 
     def _is_respelled(self, written: str) -> bool:
         """The engine's check offers this release's own spelling of a switch."""
@@ -142,79 +158,71 @@ class _Check:
             if any(written in (text, text.partition(" ")[0]) for text in switch.spellings)
         )
 
-    def values(self, given: Mapping[str, str]) -> Iterator[Finding]:
+    def values(self) -> Iterator[Finding]:
         reading, release, backend = self._reading, self._release, self._reading.backend
-        for flag, value in given.items():
+        for flag, value in self._given.items():
             measured = backend.flags[0] if backend and flag in backend.flags else flag
             if not (_VALUE.fullmatch(value) and release.choices(measured)):
                 continue
-            is_checked = is_set(reading.checked_with.get(flag, flag), given)
-            is_open = flag in reading.extended_by and self._may_set(
-                reading.extended_by[flag], given
-            )
+            is_checked = is_set(reading.checked_with.get(flag, flag), self._given)
+            is_open = flag in reading.extended_by and self._may_set(reading.extended_by[flag])
             if is_open or not (is_checked and release.defines(flag.partition(".")[0])):
                 continue
             is_taken = _offers(release, measured, value) or self._is_respelled(f"{flag} {value}")
             if not (is_taken or self._is_ruled(flag)):
                 yield from self._unknown_value(flag, measured, value)
 
-    def bare_flags(self, words: Sequence[str]) -> Iterator[Finding]:
+    def bare_flags(self) -> Iterator[Finding]:
         """A word after one is refused, unless the parser may take it for the model."""
-        refuses = self._reading.module_refuses_model
-        is_module = "-m" in self._context.stack.launch.args[: -len(words)]
+        words = self._words
         takes_no_more = words and (
             not words[0].startswith("-")
-            or (
-                is_module and refuses is not None and version_within(self._release.version, refuses)
-            )
+            or ("-m" in self._program and self._within(self._reading.module_refuses_model))
         )
         for word, following in pairwise((*words, "")):
             flag, equals, value = word.replace("_", "-").partition("=")
             value = value if equals else following if takes_no_more else ""
-            if value.lower() in ("true", "false") and self._release.is_bare(flag):
-                message = f"{self._member} exits on {flag} with a value, as it takes none"
+            is_refused = value.lower() in ("true", "false") and self._release.is_bare(flag)
+            if is_refused and not self._is_respelled(f"{flag}={value.capitalize()}"):
                 fix = f"Write {flag} alone to turn it on."
-                if not self._is_respelled(f"{flag}={value.capitalize()}"):
-                    yield self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
+                yield self._exits_on(f"{flag} with a value, as it takes none", fix)
 
-    def keys(self, given: Mapping[str, str]) -> Iterator[Finding]:
-        for name in given:
+    def keys(self) -> Iterator[Finding]:
+        for name in self._given:
             flag, _, key = name.partition(".")
             key, known = key.partition(".")[0].rstrip("+"), self._release.keys(flag)
             if known and _VALUE.fullmatch(key) and key not in known and not self._is_ruled(flag):
                 written = key.replace("-", "_")
-                message = f"{self._member} exits on the key {written} in {flag}"
-                fix = f"Leave out {written}."
-                found = self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
-                has = partial(_has_key, flag=flag, key=key)
-                yield next(self._elsewhere(message, fix, has), found.only_if("no fork adds it"))
+                where = self._elsewhere(partial(_has_key, flag=flag, key=key))
+                found = self._exits_on(
+                    f"the key {written} in {flag}{where}", f"Leave out {written}."
+                )
+                yield found if where else found.only_if("no fork adds it")
 
     def _unknown_value(self, flag: str, measured: str, value: str) -> Iterator[Finding]:
-        message, fix = f"{self._member} exits on {flag} {value}", self._choose(measured, value)
-        known = list(self._elsewhere(message, fix, partial(_offers, flag=measured, value=value)))
-        found = (
-            known[0] if known else self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
-        )
-        doubt = self._reading.only_if.get(flag)
-        if not (known or doubt or flag in self._reading.closed or value.isdecimal()):
-            doubt = "no plugin or fork adds it"
+        where = self._elsewhere(partial(_offers, flag=measured, value=value))
+        found = self._exits_on(f"{flag} {value}{where}", self._choose(measured, value))
         plugin = f"{self._release.package}-"
-        if not doubt:
+        has_plugin = any(name.startswith(plugin) for name in self._context.stack.pins)
+        doubt = self._reading.only_if.get(flag)
+        if not doubt and (flag in self._reading.closed or value.isdecimal()):
             yield found
-        elif not any(name.startswith(plugin) for name in self._context.stack.pins):
-            yield found.only_if(doubt)
+        elif not doubt and where:
+            yield found.only_if("no plugin adds it") if has_plugin else found
+        elif not has_plugin:
+            yield found.only_if(doubt or "no plugin or fork adds it")
 
     def _choose(self, flag: str, value: str) -> str:
-        choices = sorted(set(self._release.choices(flag)), key=lambda c: (_count(c) or 0, c))
+        choices = sorted(set(self._release.choices(flag)), key=lambda c: (count_of(c) or 0, c))
         if len(choices) <= _MOST_CHOICES:
             return f"Choose one of {', '.join(choices)}."
         alike = get_close_matches(value, choices)
         return f"Choose another, such as {' or '.join(alike)}." if alike else "Choose another."
 
-    def backend(self, given: Mapping[str, str]) -> Iterator[Finding]:
+    def backend(self) -> Iterator[Finding]:
         if not (naming := self._reading.backend):
             return
-        release, variable = self._release, naming.variable
+        release, variable, given = self._release, naming.variable, self._given
         named = {
             f: given[f] for f in naming.flags if f in given and release.defines(naming.flags[0])
         }
@@ -224,8 +232,8 @@ class _Check:
                 named = named or {variable: written}
             elif not (self._is_ruled(variable) or self._is_respelled(f"{variable}={written}")):
                 yield self._unknown_backend(naming, written)
-        if any(flag.partition(".")[2].startswith("backend-") for flag in given):
-            return  # other backends are named for some kinds of layer
+        if any(flag.startswith(naming.by_layer) for flag in given):
+            return
         for setting, name in named.items():
             causes = refusals(self._context, release, self._reading, name.upper(), given)
             if (cause := next(causes, None)) and not self._is_ruled(setting):
@@ -234,18 +242,15 @@ class _Check:
                 yield self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
 
     def _unknown_backend(self, naming: BackendNaming, name: str) -> Finding:
-        exits = version_within(self._release.version, naming.checks_variable)
-        message = f"{self._member} {'exits on' if exits else 'ignores'} {naming.variable}={name}"
-        fix, has = (
-            f"Unset {naming.variable}.",
-            partial(_offers, flag=naming.flags[0], value=name.lower()),
-        )
-        found = self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
+        what, fix = f"{naming.variable}={name}", f"Unset {naming.variable}."
+        has = partial(_offers, flag=naming.flags[0], value=name.lower())
         if has(self._release):
-            found = replace(found, remedies=advice(f"Write {name.upper()}."))
+            fix = f"Write {name.upper()}."
         else:
-            found = next(self._elsewhere(message, fix, has), found)
-        return found if exits else replace(found, severity="warning")
+            what += self._elsewhere(has)
+        if self._within(naming.checks_variable):
+            return self._exits_on(what, fix)
+        return self._finding(kinds.LAUNCH_FLAG, "warning", f"{self._member} ignores {what}", fix)
 
     def variables(self) -> Iterator[Finding]:
         """One that only later releases list may have been read elsewhere before."""
@@ -272,19 +277,11 @@ class _Check:
         flags = (flag.partition(".")[0] for flag in naming.flags)
         return not self._context.started or any(is_set_in_part(flag, given) for flag in flags)
 
-    def multiples(self, given: Mapping[str, str]) -> Iterator[Finding]:
-        for each in self._reading.multiples:
-            part, whole = _count(given.get(each.of)), given.get(each.flag, "true")  # as 1 is read
-            count = _count(whole.replace("true", "1"))
-            if not (part and count and count % part and is_set(each.only_with or each.of, given)):
-                continue
-            is_open = any(flag.startswith(each.unless) for flag in given) or hides_flags(
-                self._context.stack.launch, self._serving.engine
-            )
-            if version_within(self._release.version, each.versions) and not is_open:
-                message = f"{self._member} exits on {each.of} {part} with {each.flag} {count}"
-                fix = f"Make {each.flag} a multiple of {part}."
-                yield self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
+    def conflicts(self) -> Iterator[Finding]:
+        found = Conflicts(
+            self._context, self._serving, self._reading, self._given, is_open=self._hides_flags
+        )
+        return (self._exits_on(what, fix) for what, fix in found)
 
     def _is_ruled(self, setting: str) -> bool:
         """Whether a written rule refuses this setting already, and so says more of the cause."""
@@ -298,71 +295,38 @@ class _Check:
         )
         return any(found and found.severity == "error" for found in about)
 
-    def _may_set(self, flag: str, given: Iterable[str]) -> bool:
-        starts = (name for name in given if name != "--" and not self._release.defines(name))
-        is_named = flag in given or flag.startswith(tuple(starts))
-        return is_named or hides_flags(self._context.stack.launch, self._serving.engine)
+    def _may_set(self, flag: str) -> bool:
+        starts = (name for name in self._given if name != "--" and not self._release.defines(name))
+        return flag in self._given or flag.startswith(tuple(starts)) or self._hides_flags
 
-    def after_serve(self, words: Sequence[str]) -> Iterator[Finding]:
+    def after_serve(self) -> Iterator[Finding]:
         args = self._context.stack.launch.args
         if (self._serving.engine.name, "serve") not in pairwise(map(posixpath.basename, args)):
             return
         for flag, versions in self._reading.serve_refuses.items():
-            if flag in words and version_within(self._release.version, versions):
-                message = f"{self._member} exits on {flag} after `serve`"
+            if flag in self._words and self._within(versions):
                 fix = f"Put its value straight after `serve`, without {flag}."
-                yield self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
+                yield self._exits_on(f"{flag} after `serve`", fix)
 
-    def after_module(self, own: Sequence[str]) -> Iterator[Finding]:
+    def after_module(self) -> Iterator[Finding]:
         """Only the first word is surely no value of a flag that takes several."""
-        if not ("-m" in self._serving.engine.serve and own and _MODEL.fullmatch(own[0])):
+        engine, reading, words = self._serving.engine, self._reading, self._words
+        if not ("-m" in engine.serve and words and _MODEL.fullmatch(words[0])):
             return
-        context, engine, reading = self._context, self._serving.engine, self._reading
-        launch, image, module = context.stack.launch, context.image, engine.serve[-1]
-
-        def holds(versions: str | None) -> bool:
-            return versions is not None and version_within(self._release.version, versions)
-
-        before = launch.args[: -len(own)]
-        by_image = not before and image and image.family.starts_server
-        if not (before[-1:] == (module,) or (by_image and holds(reading.image_runs_module))):
+        image, module = self._context.image, engine.serve[-1]
+        by_image = not self._program and image and image.family.starts_server
+        is_module = self._program[-1:] == (module,)
+        if not (is_module or (by_image and self._within(reading.image_runs_module))):
             return
         flag = next(name for name in engine.options["model"] if name.startswith("-"))
-        where, fix = f"a model without {flag} after `-m {module}`", f"Put {flag} before {own[0]}."
-        if holds(reading.module_refuses_model):
-            message = f"{self._member} exits on {where}"
-            found = self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
+        what, fix = f"a model without {flag} after `-m {module}`", f"Put {flag} before {words[0]}."
+        if self._within(reading.module_refuses_model):
+            found = self._exits_on(what, fix)
             yield found.only_if("the image keeps that entry point") if by_image else found
-        elif holds(reading.module_drops_model) and not self._may_set(flag, settings(launch)):
-            message = f"{self._member} ignores {where}, and serves its default model"
+        elif self._within(reading.module_drops_model) and not self._may_set(flag):
+            message = f"{self._member} ignores {what}, and serves its default model"
             message += "; that is the image's entry point" if by_image else ""
             yield self._finding(kinds.LAUNCH_FLAG, "warning", message, fix)
-
-    def batch(self, words: Sequence[str]) -> Iterator[Finding]:
-        context, batch, engine = self._context, self._reading.batch, self._serving.engine
-        given = long_settings(Launch(tuple(words)))
-        tokens = _count(given.get(batch.tokens)) if batch else None
-        if not (batch and tokens and self._release.version >= Version(batch.since)):
-            return
-        plan, (on, possible) = context.model_plan, context.features(context.gpus[0])
-        length = _count(stated_value(given, engine, "context"))
-        if plan and plan.started and not plan.mentions("rope", "override"):
-            length = plan.stated_context if plan.stated("context") else plan.default_context
-        may_chunk = (
-            _CHUNKS in on
-            or (_CHUNKS in possible and (length or 0) > batch.chunks_above)
-            or any(flag.startswith(batch.chunks_with) and given[flag] == "true" for flag in given)
-            or hides_flags(context.stack.launch, engine)
-        )
-        floors = {
-            f"its {batch.sequences}": _count(given.get(batch.sequences)),
-            "the context, as prompts are not chunked": None if may_chunk else length,
-        }
-        for what, floor in floors.items():
-            if floor and tokens < floor:
-                message = f"{self._member} exits on {batch.tokens} {tokens}: it must cover {what}"
-                fix = f"Raise it to {floor}, or leave it out."
-                yield self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
 
     def method(self, name: str) -> Iterator[Finding]:
         """Where the checkpoint is quantised, its own config says more."""
@@ -412,13 +376,11 @@ class _Check:
                     fix += f", or install {self._release.package} {other}"
                 yield self._finding(kinds.MODEL_FLAGS, self._severity, message, f"{fix}.")
 
-    def _elsewhere(
-        self, message: str, fix: str, has: Callable[[Release], bool]
-    ) -> Iterator[Finding]:
-        if other := self._nearest(has):
-            side = "came in" if other > self._release.version else "was last in"
-            message += f", which {side} {other}"
-            yield self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
+    def _elsewhere(self, has: Callable[[Release], bool]) -> str:
+        """The end of a message that names the nearest release with it. Empty if none has it."""
+        if not (other := self._nearest(has)):
+            return ""
+        return f", which {'came in' if other > self._release.version else 'was last in'} {other}"
 
     def _nearest(self, has: Callable[[Release], bool]) -> Version | None:
         """The next release for which it holds, or else the last."""
@@ -431,6 +393,10 @@ class _Check:
     def _severity(self) -> Severity:
         """Someone's own build may be patched."""
         return "warning" if self._member.origin in ("own", "foreign") else "error"
+
+    def _exits_on(self, what: str, fix: str) -> Finding:
+        message = f"{self._member} exits on {what}"
+        return self._finding(kinds.LAUNCH_FLAG, self._severity, message, fix)
 
     def _finding(self, kind: Kind, severity: Severity, message: str, fix: str) -> Finding:
         release = self._release

@@ -27,7 +27,7 @@ from stackpin._judge.model_needs import (
     quantization_requirements,
 )
 from stackpin._judge.model_plan import DTYPE_FEATURES, ModelPlan
-from stackpin._matrix.model_limits import lacks_rope
+from stackpin._matrix.model_limits import lacks_rope, model_limits
 from stackpin._matrix.serves import (
     LIBRARY,
     Release,
@@ -41,8 +41,6 @@ from stackpin._matrix.store import Matrix
 RESOLVE_IT = "Find a release that serves it with `stackpin resolve --model`."
 
 _USUAL_HEADS = {64, 128, 256}  # every measured backend takes these
-_DISTINCT_METHODS = ("awq", "gptq", "fp8", "bitsandbytes", "compressed-tensors")
-_NEVER_CONVERTED = ("bitsandbytes", "compressed-tensors")  # from another quantised format
 _ALLOWS_LONGER = re.compile(r"_ALLOW_\w*LONG")  # the variable that lifts an engine's limit
 
 
@@ -246,8 +244,9 @@ class _Check:
         plan, quantization = self._plan, self._model.quantization
         stated = (plan.stated("quantization") or "").removesuffix("_marlin")
         own = quantization.method if quantization else None
-        is_distinct = stated in ("awq", "gptq") or (own and stated in _NEVER_CONVERTED)
-        if not is_distinct or own not in (None, *_DISTINCT_METHODS) or own == stated:
+        takes = {each.name: each.takes for each in reversed(model_limits(plan.matrix).formats)}
+        is_distinct = takes.get(stated) in (("none", "unquantised") if own else ("none",))
+        if not is_distinct or own not in (None, *takes) or own == stated:
             return
         if own or self._model.is_described:
             message = f"the launch asks for {stated}, and the config states {own or 'no method'}"
