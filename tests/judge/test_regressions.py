@@ -541,6 +541,7 @@ def test_only_a_complete_list_rules_out_an_optional_package(matrix, complete, ex
 
 NEXT_INT4 = quantized(compressed(num_bits=4), "qwen3_next")
 QWEN35_CHANNELS = CHANNELS | {"model_type": "qwen3_5"}
+GRANITE4_CHANNELS = CHANNELS | {"model_type": "granitemoehybrid"}
 DRAFTS = ["--speculative-algorithm NEXTN"]
 
 
@@ -551,8 +552,19 @@ DRAFTS = ["--speculative-algorithm NEXTN"]
         ("sglang-qwen3-5-tensor-scales", "sglang==0.5.10", QWEN35_CHANNELS, []),
         ("sglang-deepseek-unquantised", "sglang==0.5.3", dense("deepseek_v3"), []),
         ("sglang-mamba-draft-slot", "sglang==0.5.14", QWEN35, DRAFTS),
+        ("sglang-gptq-vision-tower", "sglang==1.0.1", GPTQ | {"model_type": "qwen2_5_vl"}, []),
+        ("vllm-ernie-shared-experts", "vllm==0.10.0", dense("ernie4_5_moe"), []),
+        ("vllm-granite4-quantized-experts", "vllm==0.25.0", GRANITE4_CHANNELS, []),
     ],
 )
 def test_a_common_setup_that_works_gets_no_warning(matrix, rule, pin, config, flags):
     judge = judge_for(matrix, "h100", config)
     assert severity(judge, matrix, rule, stack(pin, launch=Launch.of(flags))) is None
+
+
+@pytest.mark.parametrize(("flags", "expected"), [([], None), (["--backend pytorch"], "error")])
+def test_a_model_that_turbomind_serves_escapes_the_other_engines_fault(matrix, flags, expected):
+    config = dense("llama", architectures=["LlamaForCausalLM"], head_dim=128)
+    judge = judge_for(matrix, "sm_86", config)
+    pins = stack("lmdeploy==0.8.0", launch=Launch.of(flags))
+    assert severity(judge, matrix, "lmdeploy-attention-shared-memory", pins) == expected
