@@ -123,6 +123,11 @@ RUN pip install torch==2.9.0 wheels/*
 """
 LONG = 'FROM vllm/vllm-openai:v0.6.3.post1\nCMD ["--model", "m", "--max-model-len", "{}"]'
 OLD_HUB = PYTHON + "RUN pip install transformers==4.51.3 && pip install huggingface-hub==0.19.3"
+BUILT = """FROM nvidia/cuda:12.8.1-devel-ubuntu22.04
+RUN pip install {} && git clone -b v0.11.0 https://git.example/vllm-project/vllm /v
+RUN pip install --no-build-isolation -e /v
+"""
+WHEEL = PYTHON + "RUN pip install https://a.example/torch-2.8.0-cp311-cp311-manylinux_2_28_{}.whl"
 OLD_TOOLS = "RUN pip install 'torch>=2' deepspeed==0.13.5"
 
 
@@ -179,6 +184,8 @@ OLD_TOOLS = "RUN pip install 'torch>=2' deepspeed==0.13.5"
             "entry point is the server",
             'FROM vllm/vllm-openai:v0.21.0\nCMD ["acme/model", "--port", "80"]',
         ),
+        (BUILT.format("torch==2.7.1"), "keep the installed torch", BUILT.format("ninja")),
+        (WHEEL.format("aarch64"), "is for aarch64, so x86_64", WHEEL.format("x86_64")),
         (LONG.format(32768), "Past 8192 tokens", LONG.format(2048)),
         (OLD_HUB, "error:", OLD_HUB + " && pip install sentence-transformers"),
         (PYTHON + OLD_TOOLS + " accelerate", "only if the releases that", PYTHON + OLD_TOOLS),
@@ -227,3 +234,18 @@ def test_a_replaced_package_loses_its_first_index(said):
     first = "pip install torch torchvision --index-url https://a.example/whl/cu124"
     found = said(f"{PYTHON}RUN {first} && pip install 'mineru[all]==2.7.6'")
     assert "torchvision 0.24.0," in found
+
+
+@pytest.mark.parametrize(
+    ("run", "is_said"), [("", True), ("--extra gpu", False), ("--no-sync", False)]
+)
+def test_uv_run_may_drop_the_build_that_an_extra_chose(said, write, run, is_said):
+    write("pyproject.toml", CONFLICTING.replace('"app"', '"app"\ndependencies = ["torch"]'))
+    found = said(f"{CUDA}COPY . .\nRUN uv sync --extra gpu\nCMD uv run {run} app.py\n")
+    assert ("may undo the install of torch" in found) is is_said
+
+
+@pytest.mark.parametrize(("method", "is_said"), [("auto_round", False), ("round", True)])
+def test_a_method_that_its_checkpoint_renames(said, method, is_said):
+    found = said(f'FROM vllm/vllm-openai:v0.27.1\nCMD ["a/m", "--quantization", "{method}"]')
+    assert ("exits on --quantization" in found) is is_said

@@ -9,6 +9,7 @@ from stackpin._core.finding import Finding, errors
 from stackpin._core.remedy import Advice, ChangePins
 from stackpin._core.stack import Launch
 from stackpin._judge import Judge
+from stackpin._judge.flags import is_like, settings
 from stackpin._judge.offers import offers, without_way
 from stackpin._matrix.libraries import library_releases
 from stackpin._matrix.rules import rules
@@ -148,3 +149,9 @@ def test_an_ignored_finding_hides_no_other(matrix):
 
 def test_an_assumed_torch_keeps_the_engines_bound_on_triton(matrix):
     assert "declared-bound" not in [f.id for f in told(matrix, "lmdeploy==0.18.0", "p100")]
+
+
+def test_a_flags_glob_may_hold_a_space():
+    given = settings(Launch(("--limit", '{"video": 0}')))
+    assert is_like("--limit *video?? 0*", given)
+    assert not is_like("--limit *video?? 1*", given)

@@ -387,9 +387,17 @@ def _wheel_python(found: RequirementsFile) -> str | None:
 
 def wheel_python(pin: Pin) -> str | None:
     """The one Python that a pin's own wheel is built for."""
-    urls = (each.url for each in pin.origins if each.url and not each.listed)
-    tags = (_WHEEL_PYTHON.search(file_name(url)[-300:]) for url in urls)
+    tags = map(_WHEEL_PYTHON.search, _own_files(pin))
     return next((f"3.{tag[1]}" for tag in tags if tag), None)
+
+
+def wheel_cpu(pin: Pin) -> str | None:
+    tags = (re.search(r"linux\w*_(x86_64|aarch64)\.whl$", name) for name in _own_files(pin))
+    return next((tag[1] for tag in tags if tag), None)
+
+
+def _own_files(pin: Pin) -> list[str]:
+    return [file_name(each.url)[-300:] for each in pin.origins if each.url and not each.listed]
 
 
 def _wheel_platforms(found: RequirementsFile) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from stackpin._core.finding import Finding
 from stackpin._core.remedy import advice
 from stackpin._core.requirements import name_of
 from stackpin._core.stack import Launch, Origin, Pin, Stack
+from stackpin._core.target import Target
 from stackpin._core.text import listing, redact
 from stackpin._inputs.branches import branches_of
 from stackpin._inputs.brought import (
@@ -46,7 +47,7 @@ from stackpin._inputs.pins import (
     on_its_index,
     spelled,
 )
-from stackpin._inputs.pip import upgraded_alone, wheel_python
+from stackpin._inputs.pip import upgraded_alone, wheel_cpu, wheel_python
 from stackpin._inputs.requirements import parse_requirement
 from stackpin._matrix.builds import measured_packages
 from stackpin._matrix.engines import engine_of
@@ -101,7 +102,8 @@ def _stack_of(parsed: ParsedInput, context: InstallContext) -> InputStack:
     findings = [*parsed.findings, *_platform_findings(parsed, context)]
     findings += (_conflict(*pair, parsed.observed) for pair in conflicts)
     findings += (_impossible(pin) for pin in pins.values() if _allows_nothing(pin))
-    findings += _for_another_python(parsed, pins, context)
+    if parsed.in_container or parsed.format == SCRIPT:
+        findings += _for_another_machine(pins, context.target)
     complete = _is_complete(parsed, pins, context)
     judged, notes = _as_installed(parsed, pins, complete, context)
     unread = () if complete or parsed.observed else _unread(parsed, pins, context)
@@ -379,16 +381,19 @@ def _impossible(pin: Pin) -> Finding:
     )
 
 
-def _for_another_python(
-    parsed: ParsedInput, pins: Mapping[str, Pin], context: InstallContext
-) -> Iterator[Finding]:
-    """It only warns, since the command may have a fallback, or run another Python."""
-    python = context.target.python
-    for pin in pins.values() if python and (parsed.in_container or parsed.format == SCRIPT) else ():
-        if (own := wheel_python(pin)) not in (None, python):
-            message = f"the wheel of {pin.name} is for Python {own}, so {python} cannot install it"
-            fix = advice("Name the wheel for that Python.")
-            yield Finding(kinds.PYTHON, "warning", (pin.name,), message, fix, (), pin.location)
+def _for_another_machine(pins: Mapping[str, Pin], target: Target) -> Iterator[Finding]:
+    """It only warns, since a command may have a fallback, or run another Python."""
+    for pin in pins.values():
+        for kind, own, actual in (
+            (kinds.PYTHON, wheel_python(pin), target.python),
+            (kinds.OTHER_PLATFORM, wheel_cpu(pin), target.cpu),
+        ):
+            if own and actual and own != actual:
+                what = "Python" if kind is kinds.PYTHON else "CPU"
+                shown = f"Python {own}" if kind is kinds.PYTHON else own
+                message = f"the wheel of {pin.name} is for {shown}, so {actual} cannot install it"
+                fix = advice(f"Name the wheel for that {what}.")
+                yield Finding(kind, "warning", (pin.name,), message, fix, (), pin.location)
 
 
 def _platform_findings(parsed: ParsedInput, context: InstallContext) -> Iterator[Finding]:

@@ -88,7 +88,9 @@ def _plain(value: str) -> str:
 @cache
 def setting_of(spelling: str) -> tuple[str, str]:
     """A short flag is no setting, so it matches no launch."""
-    return next(iter(settings(Launch.of([spelling])).items()), (spelling, "true"))
+    is_flag = spelling.startswith("-")  # its value may hold spaces, as JSON does
+    launch = Launch(tuple(spelling.split(maxsplit=1))) if is_flag else Launch.of([spelling])
+    return next(iter(settings(launch).items()), (spelling, "true"))
 
 
 def has_value(spelling: str) -> bool:

@@ -70,6 +70,7 @@ class CommandReading(Struct, frozen=True, forbid_unknown_fields=True):
     checked_with: dict[str, str] = {}
     closed: tuple[str, ...] = ()
     only_if: dict[str, str] = {}
+    also_takes: dict[str, tuple[str, ...]] = {}  # values that are no choices, yet work
     cache_flag: str = ""
     plain_cache: str | None = None
     backend: BackendNaming | None = None

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from stackpin._core.check_result import CheckedStack, CheckResult
 from stackpin._core.finding import Finding, by_severity
-from stackpin._core.stack import Pin
+from stackpin._core.stack import OWN_BUILD, Pin
 from stackpin._core.target import Target
 from stackpin._core.text import listing, printable, redact
 from stackpin._output.findings import findings_count, findings_text, github_text, sarif_text, top_of
@@ -131,7 +131,8 @@ def _as_judged(stack: CheckedStack) -> list[Pin]:
 
 
 def _package_json(pin: Pin) -> dict[str, object]:
-    details = {"specifier": "" if pin.version else str(pin.specifier), "variant": pin.variant}
+    variant = None if pin.compiled and pin.variant == OWN_BUILD else pin.variant  # not NGC's
+    details = {"specifier": "" if pin.version else str(pin.specifier), "variant": variant}
     stated = {key: value for key, value in details.items() if value}
     return {"name": pin.name, "version": pin.version and str(pin.version), **stated}
 

@@ -61,7 +61,7 @@ class Installs(Struct):
     stripped: dict[str, Location] = {}  # the CUDA libraries that were uninstalled
     synced: tuple[str, ...] = ()  # the locks and projects that were installed
     locked: frozenset[str] = frozenset()  # the packages of the last `uv sync`
-    past_lock: frozenset[str] = frozenset()  # the GPU packages that `uv pip` has added since
+    past_lock: frozenset[str] = frozenset()  # the GPU packages that a plain sync may replace
     has_hashes: bool = False  # then an installer insists on a list of every dependency
     overrides: tuple[str, ...] = ()
     settings: dict[str, str] = {}  # those of `pip config set`

@@ -332,6 +332,11 @@ def add_checkout(
             checkout = checkout._replace(is_judged=built.is_listed)
     # A build against what is installed has often had its pins taken out.
     alone = call.has("--no-deps") or (pin.variant == OWN_BUILD and "torch" in installs.named)
+    if alone and not call.has("--no-deps"):
+        message = (
+            f"`{checkout.shown}` is taken to keep the installed torch; its pins are not judged"
+        )
+        installs.findings.append(unread_note(message, location))
     # The name is only a guess, but what was installed under it before is now replaced.
     if is_known or installs.steps:
         step = InstallStep(fixed_pins([pin]), removes=not is_known)

@@ -14,6 +14,7 @@ from stackpin._inputs.parsed import (
 )
 from stackpin._inputs.pins import (
     can_agree,
+    is_pytorch_build,
     spelled,
 )
 from stackpin._inputs.scripts.compilations import BuildSettings
@@ -46,6 +47,7 @@ from stackpin._inputs.scripts.settings import (
 from stackpin._inputs.scripts.uv_python import settle_uv_python
 from stackpin._inputs.shell import is_known
 from stackpin._matrix.packages import is_tracked
+from stackpin._matrix.store import Matrix
 
 PROJECT_LOCKS = {
     "uv sync": "uv.lock",
@@ -92,6 +94,14 @@ def uv_run(installs: Installs, arguments: list[Argument], variables: Mapping[str
         sync_project(installs, call, variables)
     elif lock in installs.synced:
         _doubt_undone(installs, installs.past_lock & installs.locked, "run", call)
+
+
+def _chosen_by(extras: Set[str], parsed: ParsedInput, matrix: Matrix) -> frozenset[str]:
+    """The GPU packages that a project needs anyway, where one of several extras picks the build."""
+    if not (parsed.select and any(extras & each for each in parsed.conflicts)):
+        return frozenset()
+    names = (pin.name for pin in parsed.select(usual_context(matrix)))
+    return frozenset(name for name in names if is_pytorch_build(name, matrix))
 
 
 def _doubt_undone(installs: Installs, names: Set[str], verb: str, call: Call) -> None:
@@ -154,7 +164,7 @@ def sync_project(
             installs.locked = frozenset(pin.name for pin in pins)
             if not call.has("--inexact") and installs.synced.count(lock) > 1:
                 _doubt_undone(installs, installs.past_lock - installs.locked, "sync", call)
-            installs.past_lock = frozenset()
+            installs.past_lock = _chosen_by(extras, parsed, installs.matrix)
         if name != lock:
             doubt_ranges(installs, pins, call)
         elif call.is_uv and not call.has("--frozen") and installs.files.exists(project):

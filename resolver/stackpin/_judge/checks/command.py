@@ -200,6 +200,8 @@ class _Check:
                 yield found if where else found.only_if("no fork adds it")
 
     def _unknown_value(self, flag: str, measured: str, value: str) -> Iterator[Finding]:
+        if value in self._reading.also_takes.get(flag, ()):
+            return
         where = self._elsewhere(partial(_offers, flag=measured, value=value))
         found = self._exits_on(f"{flag} {value}{where}", self._choose(measured, value))
         plugin = f"{self._release.package}-"
