@@ -128,6 +128,14 @@ RUN pip install {} && git clone -b v0.11.0 https://git.example/vllm-project/vllm
 RUN pip install --no-build-isolation -e /v
 """
 WHEEL = PYTHON + "RUN pip install https://a.example/torch-2.8.0-cp311-cp311-manylinux_2_28_{}.whl"
+MMDET = PYTHON + "RUN pip install mmcv==2.2.0 && pip install mmdet==3.3.0 --no-deps"
+CU130 = PYTHON + "RUN pip install torch==2.10.0 -i https://a.example/whl/cu130 && pip install"
+LINKED = """FROM nvidia/cuda:12.4.1-cudnn-devel-ubuntu22.04
+RUN apt-get install -y python3.11 python3-pip && ln -sf /usr/bin/python3.11 /usr/bin/python
+RUN update-alternatives --install /usr/bin/pip pip /usr/bin/{} 1
+RUN pip install torch==2.7.0 onnxruntime-gpu==1.24.1
+"""
+SGLANG = PYTHON + "RUN pip install sglang{}==0.4.6"
 OLD_TOOLS = "RUN pip install 'torch>=2' deepspeed==0.13.5"
 
 
@@ -186,6 +194,15 @@ OLD_TOOLS = "RUN pip install 'torch>=2' deepspeed==0.13.5"
         ),
         (BUILT.format("torch==2.7.1"), "keep the installed torch", BUILT.format("ninja")),
         (WHEEL.format("aarch64"), "is for aarch64, so x86_64", WHEEL.format("x86_64")),
+        (MMDET, "error:", f"{MMDET} && sed -i s/a/b/ /usr/lib/site-packages/mmdet/__init__.py"),
+        (
+            PYTHON + "RUN pip install -U torch==2.9.0 xformers git+https://git.example/a/xformers",
+            "which version of xformers",
+            PYTHON + "RUN pip install -U torch==2.9.0 xformers",
+        ),
+        (CU130 + " vllm==0.19.0", "another major", CU130 + " --force-reinstall vllm==0.19.0"),
+        (LINKED.format("pip3"), "error:", LINKED.format("pip3.11")),
+        (SGLANG.format(""), "only with an extra", SGLANG.format("[srt]")),
         (LONG.format(32768), "Past 8192 tokens", LONG.format(2048)),
         (OLD_HUB, "error:", OLD_HUB + " && pip install sentence-transformers"),
         (PYTHON + OLD_TOOLS + " accelerate", "only if the releases that", PYTHON + OLD_TOOLS),
@@ -249,3 +266,8 @@ def test_uv_run_may_drop_the_build_that_an_extra_chose(said, write, run, is_said
 def test_a_method_that_its_checkpoint_renames(said, method, is_said):
     found = said(f'FROM vllm/vllm-openai:v0.27.1\nCMD ["a/m", "--quantization", "{method}"]')
     assert ("exits on --quantization" in found) is is_said
+
+
+def test_condas_toolkit_does_not_hold_back_pips_torch(said):
+    text = "dependencies:\n  - python=3.12\n  - cuda-toolkit=12.4\n  - pip:\n    - torch\n"
+    assert "torch as 2.16" in said(text, "environment.yml")

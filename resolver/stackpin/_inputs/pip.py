@@ -43,6 +43,7 @@ from stackpin._inputs.pins import (
     from_index,
     from_indexes,
     intersect_pins,
+    is_pytorch_build,
     make_pin,
     merge_by_name,
     on_its_index,
@@ -90,6 +91,7 @@ class InstallStep(Struct, frozen=True):
     hides_image: bool = False  # its environment does not see the image's packages
     is_held: bool = False  # by constraints that are not read, so it may leave torch in place
     renews_all: bool = False  # it upgrades the dependencies too
+    reinstalls: bool = False  # from its own indexes, even where the release stays
     is_uv: bool = False
 
     @property
@@ -335,7 +337,12 @@ def _install(
         for needed in dependencies_of(roots, context):
             there = present.get(needed.name)
             is_nightly = there and needed.version and as_nightly(there, context.matrix)
-            if is_nightly or (there and not intersect_pins(on_its_index(there, context), needed)):
+            is_anew = there and step.reinstalls and is_pytorch_build(needed.name, context.matrix)
+            if (
+                is_nightly
+                or is_anew
+                or (there and not intersect_pins(on_its_index(there, context), needed))
+            ):
                 del present[needed.name]
         for name in set(ruled_out(roots, present, context)):
             del present[name]

@@ -32,6 +32,7 @@ from stackpin._inputs.parsed import (
     InstallContext,
     ParsedInput,
     unread_finding,
+    unread_note,
 )
 from stackpin._inputs.pins import (
     UNSTATED,
@@ -177,7 +178,7 @@ def _as_installed(
 ) -> tuple[dict[str, Pin], list[Finding]]:
     """The pins to judge, and what is said about how they differ from the input's."""
     judged, findings = _with_known_releases(pins, parsed.in_container, context.matrix)
-    findings += order_notes(pins)
+    findings += (*order_notes(pins), *_without_server(pins, context))
     findings += _without_torch(pins, parsed, context) if parsed.in_container else ()
     held = _held_by_image(parsed, context)
     held_torch = next((pin.version for pin in held if pin.name == "torch"), None)
@@ -205,6 +206,14 @@ def _as_installed(
     if parsed.hides_image and (wanted := judged.get("torch")) and not wanted.version:
         judged["torch"] = replace(wanted, upgrades=True)
     return judged, findings
+
+
+def _without_server(pins: Mapping[str, Pin], context: InstallContext) -> Iterator[Finding]:
+    """An engine is judged with the extra that holds its server, which a command may leave out."""
+    for pin in pins.values() if "torch" not in pins else ():
+        if pin.command and is_left_to_extras("torch", pin, context):
+            message = f"{pin.name} is judged with its server, which it installs only with an extra"
+            yield unread_note(message, pin.location, "To serve, ask for that extra.")
 
 
 def _without_torch(

@@ -10,7 +10,7 @@ from stackpin._core.markers import marker_environment, marker_holds
 from stackpin._core.requirements import name_of, parse
 from stackpin._core.stack import OWN_BUILD, Origin, Pin, Stack
 from stackpin._core.target import Target
-from stackpin._judge.checks.bounds import as_published, is_overridden
+from stackpin._judge.checks.bounds import as_published, is_condas_library, is_overridden
 from stackpin._judge.context import Context
 from stackpin._judge.identify import Member, breaks_bound
 from stackpin._judge.infer import engine_rank, with_implied_pins
@@ -323,5 +323,9 @@ def _index_has(context: Context, pin: Pin, torch: Version) -> bool:
 def _refuses(context: Context, requirer: Member, required: Member) -> bool:
     declared = context.declared(requirer)
     bounds = declared.on(required.name) if declared else ()
-    broken = any(breaks_bound(required, bound) for bound in bounds)
-    return broken and not is_overridden(required, context.stack.overrides)
+    if not any(breaks_bound(required, bound) for bound in bounds):
+        return False
+    is_free = is_overridden(required, context.stack.overrides) or is_condas_library(
+        context, required
+    )
+    return not is_free

@@ -83,7 +83,13 @@ def system_python(
     # The distribution's pip runs /usr/bin/python3, whatever `python` is linked to.
     may_move = installs.torch_in_doubt or installs.made or source.search("--from=")
     is_used = installs.steps and re.search(r"\spython3-pip\b", ran)
-    return system.python if is_used and not (may_move or re.search(names.moves_pip, ran)) else None
+    return system.python if is_used and not (may_move or _moves_pip(ran, matrix)) else None
+
+
+def _moves_pip(ran: str, matrix: Matrix) -> bool:
+    """A link from `pip` to the distribution's `pip3` changes nothing."""
+    same = r"(?m)^(?:ln|update-alternatives)(?: (?:-\S+|pip|/usr(?:/local)?/bin/pip3?|\d+))++$"
+    return bool(re.search(system_patterns(matrix).moves_pip, re.sub(same, "", ran)))
 
 
 def other_pip(installs: Installs, image: str | None, matrix: Matrix) -> str | None:
@@ -92,11 +98,8 @@ def other_pip(installs: Installs, image: str | None, matrix: Matrix) -> str | No
     system = find_system(matrix, base.os) if base and not (base.python or base.contents) else None
     if system is None or installs.made or installs.stack_python in (None, system.python):
         return None
-    ran = re.sub(r"(?m)^ln \S+ /usr/bin/pip3 /usr/bin/pip$", "", ran)  # that is the same one
     is_mixed = re.search("(?m)^uv pip install ", ran)
-    is_own = re.search(r"\spython3-pip\b", ran) and not re.search(
-        system_patterns(matrix).moves_pip, ran
-    )
+    is_own = re.search(r"\spython3-pip\b", ran) and not _moves_pip(ran, matrix)
     plain = re.findall(r"(?m)^pip3? install (.*)", ran)
     has_gpu = any(
         is_gpu_package(word, matrix) for line in plain for word in re.findall(r"[\w-]+", line)

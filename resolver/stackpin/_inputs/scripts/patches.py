@@ -1,4 +1,4 @@
-"""A build may patch a package's Python files, and so mend an import or a flag that would fail."""
+"""A build may patch a package's Python files, and so mend what would fail."""
 
 import posixpath
 import re
@@ -12,6 +12,19 @@ from stackpin._inputs.scripts.image_files import BuildFiles
 
 _IN_PLACE = re.compile(r"\b(?:sed|perl) (?:-\S++ )*?(?:-[a-zA-Z]{0,3}i|--in-place)")
 _LONG_NAME = re.compile(r"\b(?:[A-Za-z0-9]++_\w++|[A-Z][a-z]++[A-Z]\w++)")
+# No edit of Python files changes these.
+_OF_BINARIES = (
+    kinds.NO_GPU_CODE,
+    kinds.NOT_A_CUDA_BUILD,
+    kinds.DRIVER_CUDA_MAJOR,
+    kinds.DRIVER_PTX_ISA,
+    kinds.TORCH_ABI,
+    kinds.CXX11_ABI,
+    kinds.CUDA_LIBRARY,
+    kinds.GLIBC,
+    kinds.PYTHON,
+    kinds.DECLARED_BOUND,
+)
 
 
 def source_edits(words: Sequence[str], files: BuildFiles) -> tuple[str, ...]:
@@ -28,16 +41,13 @@ def source_edits(words: Sequence[str], files: BuildFiles) -> tuple[str, ...]:
 
 def if_patched(finding: Finding, edits: Sequence[str]) -> Finding:
     """An edit that spells the missing name is taken to mend it. Any other only may."""
-    if not (edits and finding.packages):
+    if finding.kind in _OF_BINARIES or finding.severity not in ("error", "warning"):
         return finding
-    if finding.id != kinds.LAUNCH_FLAG.id and not re.search(r"\bimports?\b", finding.message):
+    edited = ((name, _edits_of(name, finding, edits)) for name in finding.packages[:2] if edits)
+    name, own = next((each for each in edited if each[1]), ("", ""))
+    if not own:
         return finding
-    name, said = finding.packages[0], f"{finding.message} {finding.fix or ''}"
     module = name.replace("-", "_")
-    marks = [rf"/{re.escape(module)}(?![\w-])", *map(re.escape, re.findall(r"\w+\.py\b", said))]
-    own = " ".join(each for each in edits if re.search("|".join(marks), each))
-    if not own or finding.severity not in ("error", "warning"):
-        return finding
     if set(_LONG_NAME.findall(own)) & set(_LONG_NAME.findall(finding.message)) - {module}:
         message = f"{finding.fault}; the build patches that in {name}"
         return replace(finding, severity="note", message=message, remedies=())
@@ -45,3 +55,10 @@ def if_patched(finding: Finding, edits: Sequence[str]) -> Finding:
     if finding.severity == "error":
         return finding.only_if(condition)
     return replace(finding, message=f"{finding.message.removesuffix('.')}; if {condition}")
+
+
+def _edits_of(name: str, finding: Finding, edits: Sequence[str]) -> str:
+    """Those in the package's folder, or of a file that the finding names."""
+    files = re.findall(r"\w+\.py\b", f"{finding.message} {finding.fix or ''}")
+    marks = [rf"/{re.escape(name.replace('-', '_'))}(?![\w-])", *map(re.escape, files)]
+    return " ".join(each for each in edits if re.search("|".join(marks), each))

@@ -88,6 +88,7 @@ def pip_command(installs: Installs, verb: str, call: Call, variables: Mapping[st
         read = (installs.files.opened.get(name, "") for name in found.includes)
         installs.doubt_changes(filter(None, read), call.location)
         _trees(installs, found, call)
+        _drop_checked_out(installs, found, before[0])
         installs.findings += unnamed_findings(found)
         installs.torch_in_doubt |= bool(found.unnamed or found.invalid) and "--no-deps" not in flags
     elif any(not is_known(word) for word, _ in call.names) or not (call.names or found.includes):
@@ -140,11 +141,24 @@ def pip_command(installs: Installs, verb: str, call: Call, variables: Mapping[st
             replaces_all=verb == "sync" and before[0] == len(installs.steps),
             upgrades=upgrades,
             renews_all=renews_all,
+            reinstalls=bool(flags & {"--reinstall", "--force-reinstall"}),
             is_uv=call.is_uv,
             with_dependencies=verb != "sync" and verb != "uninstall" and "--no-deps" not in flags,
             ignores_bounds="--no-deps" in flags,
             is_held=any(re.match("-c |--constraint", each.text) for each in found.unnamed),
         )
+    )
+
+
+def _drop_checked_out(installs: Installs, found: RequirementsFile, first_step: int) -> None:
+    """A checkout meets the same command's requirement of its name."""
+    steps = installs.steps[first_step:] if found.requirements else ()
+    pins = (pin for step in steps for pin in step.select(usual_context(installs.matrix)))
+    names = {pin.name for pin in pins if pin.variant == UNSTATED}
+    found.requirements[:] = (
+        each
+        for each in found.requirements
+        if each.requirement.url or name_of(each.requirement) not in names
     )
 
 

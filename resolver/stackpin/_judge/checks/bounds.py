@@ -85,12 +85,17 @@ def _outside_bounds(context: Context, package: str) -> list[tuple[Member, Requir
     found = []
     for name in declared.names():
         for other in context.find(name):
-            if other.pin.is_conda and is_cuda_package(context.matrix, name):
-                continue  # conda's is no Python package, so the wheel is installed beside it
+            if is_condas_library(context, other):
+                continue
             if other.pin.without_dependencies or _is_for_other_python(context, member, name):
                 continue
             found += [(other, r) for r in declared.on(name) if breaks_bound(other, r)][:1]
     return found
+
+
+def is_condas_library(context: Context, member: Member) -> bool:
+    """That is no Python package, so the wheel of its name is installed beside it."""
+    return member.pin.is_conda and is_cuda_package(context.matrix, member.name)
 
 
 def as_published(context: Context, member: Member) -> Member:
