@@ -136,6 +136,10 @@ RUN update-alternatives --install /usr/bin/pip pip /usr/bin/{} 1
 RUN pip install torch==2.7.0 onnxruntime-gpu==1.24.1
 """
 SGLANG = PYTHON + "RUN pip install sglang{}==0.4.6"
+EDITED = """FROM vllm/vllm-openai:v0.11.0
+RUN sed -i s/a/b/ /usr/lib/dist-packages/vllm/{}
+CMD ["--model", "m", "--num-scheduler-steps", "4"]
+"""
 OLD_TOOLS = "RUN pip install 'torch>=2' deepspeed==0.13.5"
 
 
@@ -203,6 +207,13 @@ OLD_TOOLS = "RUN pip install 'torch>=2' deepspeed==0.13.5"
         (CU130 + " vllm==0.19.0", "another major", CU130 + " --force-reinstall vllm==0.19.0"),
         (LINKED.format("pip3"), "error:", LINKED.format("pip3.11")),
         (SGLANG.format(""), "only with an extra", SGLANG.format("[srt]")),
+        (OLD_HUB + " && pip install einops", "error:", OLD_HUB + " && pip install peft"),
+        (
+            TORCH + "RUN pip install torch==2.6.0",
+            "the image's torchvision",
+            TORCH + "RUN python -m venv /v && /v/bin/pip install torch==2.6.0",
+        ),
+        (EDITED.format("models/llama.py"), "error:", EDITED.format("arg_utils.py")),
         (LONG.format(32768), "Past 8192 tokens", LONG.format(2048)),
         (OLD_HUB, "error:", OLD_HUB + " && pip install sentence-transformers"),
         (PYTHON + OLD_TOOLS + " accelerate", "only if the releases that", PYTHON + OLD_TOOLS),
@@ -271,3 +282,21 @@ def test_a_method_that_its_checkpoint_renames(said, method, is_said):
 def test_condas_toolkit_does_not_hold_back_pips_torch(said):
     text = "dependencies:\n  - python=3.12\n  - cuda-toolkit=12.4\n  - pip:\n    - torch\n"
     assert "torch as 2.16" in said(text, "environment.yml")
+
+
+def test_a_range_that_fails_as_written_stays_an_error(said):
+    assert "error: torch 1.13.1 has no code" in said("torch<2\nultralytics\n", "requirements.txt")
+
+
+@pytest.mark.parametrize(
+    ("pins", "has", "lacks"),
+    [
+        ("torch<=2.5.0 llamafactory peft==0.18.1", "transformers<5.20", "torch==2.4.1"),
+        ("vllm==0.7.3 xgrammar==0.1.18", "xgrammar<0.1.14", "not xgrammar 0.1.13"),
+        ("trl==0.17.0 vllm==0.22.0", "vllm<0.12", "bears on this too: trl"),
+    ],
+)
+def test_the_fix_that_works_is_kept(said, pins, has, lacks):
+    found = said("\n".join(pins.split()), "requirements.txt")
+    assert has in found
+    assert lacks not in found

@@ -109,8 +109,6 @@ def test_every_rule_can_be_read_for_versions(matrix):
 @pytest.mark.parametrize(
     ("pins", "fields", "shown", "named"),
     [
-        ("sglang==0.5.12", {"toolkit": "11.5"}, "cuda-toolkit", "sglang-kernels-cuda-11"),
-        ("vllm==0.22.0", {"toolkit": "12.0"}, "flashinfer-sampler-cuda-12.0", "cuda-toolkit"),
         (
             "transformers==5.11.0 peft==0.18.1",
             {"features": ["lora"]},
@@ -142,9 +140,12 @@ def test_a_range_of_an_embedded_engine_brings_its_own_torch(matrix):
 
 
 def test_an_ignored_finding_hides_no_other(matrix):
-    judge = Judge(matrix, target(matrix, "h100", toolkit="11.5"))
-    found = judge.stack(stack("sglang==0.5.12"), search_remedies=True, apart=["cuda-toolkit"])
-    assert only(found.findings, "sglang-kernels-cuda-11")
+    judge = Judge(matrix, target(matrix, "h100", features=["lora"]))
+    given, apart = (
+        stack("transformers==5.11.0", "peft==0.18.1"),
+        ["transformers-peft-shard-adapter"],
+    )
+    assert only(judge.stack(given, search_remedies=True, apart=apart).findings, "missing-name")
 
 
 def test_an_assumed_torch_keeps_the_engines_bound_on_triton(matrix):

@@ -8,6 +8,8 @@ from packaging.version import Version
 
 from stackpin._core.text import listing
 
+BUT = " But "  # starts the sentence about a remedy's harm
+
 
 class PinChange(Struct, frozen=True):
     """One package that is added, moved or removed."""
@@ -150,7 +152,8 @@ def remedies_text(remedies: Iterable[Remedy]) -> str | None:
     for remedy in remedies:
         summary = remedy.summary
         if text:
-            lead = f"{text.removesuffix('.')}, or" if isinstance(remedy, Advice) else f"{text} Or:"
+            goes_on = isinstance(remedy, Advice) and BUT not in text
+            lead = f"{text.removesuffix('.')}, or" if goes_on else f"{text} Or:"
             summary = f"{lead} {summary[0].lower()}{summary[1:]}"
         text = summary
     return text or None

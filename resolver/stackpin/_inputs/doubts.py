@@ -7,13 +7,11 @@ from msgspec.structs import replace
 
 from stackpin._core import kinds
 from stackpin._core.finding import Finding
-from stackpin._core.stack import Pin, Stack
 from stackpin._core.target import NO_TOOLKIT
 from stackpin._inputs.parsed import ParsedInput
-from stackpin._inputs.pins import is_pytorch_build, spelled
+from stackpin._inputs.pins import is_pytorch_build
 from stackpin._inputs.scripts.patches import if_patched
 from stackpin._inputs.stacks import InputStack
-from stackpin._matrix.dependents import dependents
 from stackpin._matrix.engines import engine_of
 from stackpin._matrix.images import describe_image, names_an_engine
 from stackpin._matrix.store import Matrix
@@ -46,7 +44,7 @@ def _unless_kept(finding: Finding, image: str | None, matrix: Matrix) -> Finding
     if finding.severity != "warning" or "torch" not in finding.packages:
         return finding
     finding = finding.provided("the image has no torch of its own in that range")
-    is_likely = re.search("(?i)torch", image or "") or names_an_engine(image, matrix)
+    is_likely = re.search("(?i)(?<!no[-_])torch", image or "") or names_an_engine(image, matrix)
     return replace(finding, severity="note") if is_likely else finding
 
 
@@ -58,8 +56,6 @@ def _with_doubt(
         return finding.only_if("its branch runs")
     if parsed.python_in_doubt and finding.kind is kinds.PYTHON:
         return finding.only_if("the build brings no other Python")
-    if narrowed := _narrowed_by_a_range(finding, selected.stack, matrix):
-        return finding.only_if(f"the releases that require {spelled(narrowed)} are installed")
     stack, notes = selected.stack, (f for f in selected.findings if f.kind is kinds.IMPLIED_PINS)
     in_doubt = parsed.torch_in_doubt or any(note.packages[:1] == ("torch",) for note in notes)
     image = describe_image(matrix, stack.image)
@@ -75,11 +71,3 @@ def _with_doubt(
     if has_engine or not any(is_pytorch_build(name, matrix) for name in finding.packages):
         return finding
     return finding.only_if("what is not judged leaves that torch")
-
-
-def _narrowed_by_a_range(finding: Finding, stack: Stack, matrix: Matrix) -> Pin | None:
-    """Older releases of the packages that narrow a range may leave it as it is written."""
-    if not any(name in dependents(matrix) and not pin.version for name, pin in stack.pins.items()):
-        return None
-    pins = filter(None, map(stack.pins.get, finding.packages))
-    return next((pin for pin in pins if pin.written not in (None, pin.specifier)), None)

@@ -60,6 +60,7 @@ from stackpin._inputs.requirements import (
     file_name,
 )
 from stackpin._inputs.text import Source
+from stackpin._matrix.builds import CPUS
 from stackpin._matrix.dated import left_open
 from stackpin._matrix.engines import engine_of
 from stackpin._matrix.images import describe_image
@@ -399,8 +400,8 @@ def wheel_python(pin: Pin) -> str | None:
 
 
 def wheel_cpu(pin: Pin) -> str | None:
-    tags = (re.search(r"linux\w*_(x86_64|aarch64)\.whl$", name) for name in _own_files(pin))
-    return next((tag[1] for tag in tags if tag), None)
+    names = [name for name in _own_files(pin) if "linux" in name]
+    return next((cpu for cpu in CPUS for name in names if name.endswith(f"_{cpu}.whl")), None)
 
 
 def _own_files(pin: Pin) -> list[str]:

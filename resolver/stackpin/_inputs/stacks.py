@@ -50,6 +50,7 @@ from stackpin._inputs.pins import (
 )
 from stackpin._inputs.pip import upgraded_alone, wheel_cpu, wheel_python
 from stackpin._inputs.requirements import parse_requirement
+from stackpin._inputs.scripts.environments import SYSTEM
 from stackpin._matrix.builds import measured_packages
 from stackpin._matrix.engines import engine_of
 from stackpin._matrix.images import describe_image, names_an_engine
@@ -193,7 +194,8 @@ def _as_installed(
         torch = on_its_index(pins["torch"], context)
         if torch.version and torch.command:
             findings += later_replacements(pins.values(), torch, context)
-    if held_torch and "torch" in judged and judged["torch"].version != held_torch and not complete:
+    is_apart = complete or (parsed.pythons and context.venv != SYSTEM)
+    if held_torch and "torch" in judged and judged["torch"].version != held_torch and not is_apart:
         findings += left_by_image(Environment(pins, parsed.removed, context))
     if not (complete or parsed.launch_is_locked):  # our locks list what a repository needs
         findings += named_checkouts(judged, pins, parsed.image, context.matrix)

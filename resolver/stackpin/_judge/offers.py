@@ -32,10 +32,10 @@ class Offer(NamedTuple):
 
     @property
     def versions(self) -> SpecifierSet:
-        return as_range(self.changes[0])
+        return range_of(self.changes[0])
 
 
-def as_range(change: PinChange) -> SpecifierSet:
+def range_of(change: PinChange) -> SpecifierSet:
     new = change.new
     return SpecifierSet(f"=={new}" if isinstance(new, Version) else str(new or ""))
 

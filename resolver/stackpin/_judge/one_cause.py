@@ -60,25 +60,14 @@ class _Causes:
         self._rules = {rule.id: rule for rule in met_rules(context)}
 
     def tells(self, shown: Finding, other: Finding) -> bool:
+        """An error is joined only to one of its own kind, so programs still find its id."""
         if (shown.severity, other.severity) == ("warning", "error"):
             return False
-        if self._is_of_the_toolkit(shown) and self._is_of_the_toolkit(other):
-            # The general finding says which toolkits would do.
-            return other.kind is not kinds.CUDA_TOOLKIT or shown.severity != other.severity
         if shown.kind == other.kind and shown.kind in _OF_A_BUILD:
             return self._root(shown) == self._root(other) and shown.packages[0] != other.packages[0]
         if other.kind is kinds.DECLARED_BOUND:
             return False  # it says that no installer takes the pins, which no other finding does
         return other.severity == "warning" and self._has_same_cure(shown, other)
-
-    def _is_of_the_toolkit(self, finding: Finding) -> bool:
-        """Whether the machine's toolkit is too old for something."""
-        if finding.kind is kinds.CUDA_TOOLKIT:
-            return all(
-                built.name not in finding.packages for built in self._context.stack.compilations
-            )
-        broken = finding.id in self._rules and self._rules[finding.id].with_toolkit
-        return bool(broken and "0" in SpecifierSet(broken))
 
     def _root(self, finding: Finding) -> str:
         pin = self._context.stack.pins.get(finding.packages[0])
@@ -91,13 +80,20 @@ class _Causes:
         same_doubt = _condition(shown) and _condition(shown) == _condition(other)
         if not ((same_pair and is_surer) or same_doubt or other.kind is kinds.LATER_CAP):
             return False
+        if same_pair and not all(
+            self._mends(each.package, shown, other) for each in advised(shown)
+        ):
+            return False
         for name in set(shown.packages[:2]).intersection(other.packages[:2]):
             if same_doubt and not same_pair and name not in _condition(shown):
                 continue
-            inner, outer = self._good(shown, name), self._good(other, name)
-            if inner is not None and outer is not None and self._is_within(name, inner, outer):
+            if self._mends(name, shown, other):
                 return True
         return False
+
+    def _mends(self, name: str, shown: Finding, other: Finding) -> bool:
+        inner, outer = self._good(shown, name), self._good(other, name)
+        return inner is not None and outer is not None and self._is_within(name, inner, outer)
 
     def _good(self, finding: Finding, name: str) -> SpecifierSet | None:
         """The releases that its fix advises, or else all that its rule spares."""

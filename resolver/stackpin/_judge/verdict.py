@@ -27,6 +27,7 @@ from stackpin._judge.launch import release_stack
 from stackpin._judge.presumed import if_presumed
 from stackpin._judge.ranges import Choices, keeps_bounds, pick_versions
 from stackpin._judge.shared import from_pins
+from stackpin._matrix.dependents import dependents
 from stackpin._matrix.engines import is_offered
 from stackpin._matrix.images import Image, describe_image
 from stackpin._matrix.packages import is_tracked
@@ -176,12 +177,27 @@ def _with_ranges(target: Target, stack: Stack, matrix: Matrix) -> list[Finding]:
         fits = keeps_bounds(Context(target, stack, matrix), replace(pin, version=good or known[0]))
         if good:
             found = [_avoidable(f, pin, good, fits) if f in blamed else f for f in found]
+        elif _passes_as_written(target, stack, matrix, pin, known):
+            condition = f"the releases that require {name}{pin.specifier} are installed"
+            found = [f.only_if(condition) if f in blamed else f for f in found]
         elif stack.resolved_together and not fits:
             found = [_fitting_none(f, pin) if f in blamed else f for f in found]
     picked = Context(target, settled, matrix)
     found = [_if_held_back(_if_assumed(finding, picked), settled) for finding in found]
     found = [finding for finding in found if not _is_second_reason(finding, found)]
     return [*found, _ranges_note(settled, choices, matrix)] if choices else found
+
+
+def _passes_as_written(
+    target: Target, stack: Stack, matrix: Matrix, pin: Pin, tried: list[Version]
+) -> bool:
+    """Older releases of the open packages that narrow a range may allow the rest of it."""
+    has_open = any(name in dependents(matrix) and not p.version for name, p in stack.pins.items())
+    if pin.written is None or not has_open:
+        return False
+    wide = stack.with_pin(replace(pin, specifier=pin.written))
+    rest = [v for v in pick_versions(target, wide, matrix)[1].get(pin.name, ()) if v not in tried]
+    return _newest_passing(target, wide, matrix, pin.name, rest) is not None
 
 
 def _is_second_reason(finding: Finding, found: list[Finding]) -> bool:

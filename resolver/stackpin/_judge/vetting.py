@@ -10,12 +10,13 @@ from packaging.version import Version
 
 from stackpin._core import kinds
 from stackpin._core.finding import Finding
-from stackpin._core.remedy import Advice, ChangePins, Remedy, SetFlags
+from stackpin._core.remedy import BUT, Advice, ChangePins, Remedy, SetFlags
 from stackpin._core.requirements import exclusive
 from stackpin._core.stack import OWN_BUILD, Pin
 from stackpin._core.text import listing
 from stackpin._judge.context import Context
-from stackpin._judge.offers import Offer, advised, as_range, offers, without_way
+from stackpin._judge.offers import Offer, advised, offers, range_of, without_way
+from stackpin._judge.ranges import keeps_bounds
 from stackpin._judge.remedies import RemedySearch, Trial
 from stackpin._matrix.builds import releases
 from stackpin._matrix.dated import release_days
@@ -25,7 +26,6 @@ from stackpin._matrix.packages import is_tracked
 
 _BOUNDS = (kinds.DECLARED_BOUND, kinds.VERSION_CHECK)
 _MEANS_TO_OVERRIDE = re.compile(r"[Oo]verrid|over \S+ pin")
-_BUT = " But "
 _STEPS = (0, 1, 2, 3, 5, 8, 12, 18, 27, 40)  # which later releases are tried, by their distance
 
 
@@ -51,7 +51,7 @@ class Vetting:
             first = self._other_way(finding)
         told = (_told(r, list(filter(None, harms)), has_way or bool(first)) for r, harms in tried)
         # Nothing reads well after a sentence about harm.
-        kept = sorted(filter(None, (first, *told)), key=lambda remedy: _BUT in remedy.summary)
+        kept = sorted(filter(None, (first, *told)), key=lambda remedy: BUT in remedy.summary)
         return replace(finding, remedies=tuple(kept))
 
     def _tried(self, finding: Finding, remedy: Remedy, offer: Offer) -> _Harm | None:
@@ -64,7 +64,7 @@ class Vetting:
             return _Harm(what, offer, is_of_image=True)
         if finding.severity == "note" or self._is_settled(offer):
             return None
-        pins = [self._nearest(change.package, as_range(change)) for change in offer.changes]
+        pins = [self._nearest(change.package, range_of(change)) for change in offer.changes]
         if None in pins:
             return None
         trial = self._search.attempt(self._old(offer.package), *filter(None, pins))
@@ -97,7 +97,7 @@ class Vetting:
 
     def _other_way(self, finding: Finding) -> Remedy | None:
         """What another finding advises, or a later release. Of older ones, less is known."""
-        if finding.severity == "note":
+        if finding.severity == "note" or not self._is_judged(finding):
             return None
         given = [offer for each in self._findings for offer in advised(each)]
         for name in finding.packages[:2]:
@@ -114,6 +114,11 @@ class Vetting:
                 if trial.clears(finding) and not (faults or self._search.new_warnings(trial)):
                     return self._search.remedy(trial)
         return None
+
+    def _is_judged(self, finding: Finding) -> bool:
+        """A trial picks no open library, so it would seem to clear a finding about one."""
+        pins = map(self._context.stack.pins.get, finding.packages[:2])
+        return all(pin and pin.version for pin in pins)
 
     def _is_the_images(self, name: str) -> bool:
         """Whether it is a GPU package that a vendor's or an engine's image was built with."""
@@ -142,10 +147,13 @@ class Vetting:
         return Pin(name, version, extras=old.extras, variant=old.variant, command=command)
 
     def _nearest(self, name: str, versions: SpecifierSet) -> Pin | None:
-        """The smallest move into a range. What is not installed yet comes at its newest."""
+        """The smallest move into a range that the other pins allow. A new package is its newest."""
         now, known = self._old(name).version, list(versions.filter(self._known(name)))
-        later = (version for version in known if now and version > now)
-        return self._at(name, next(later, known[-1])) if known else None
+        later = [version for version in known if now and version > now]
+        pins = [self._at(name, version) for version in (later or known[::-1])[: _STEPS[-1]]]
+        return next(
+            (pin for pin in pins if keeps_bounds(self._context, pin)), next(iter(pins), None)
+        )
 
     def _known(self, name: str) -> list[Version]:
         matrix = self._context.matrix
@@ -157,6 +165,7 @@ class Vetting:
         if not known:
             records = all_missing_names(matrix, name).missing
             known = {*map(Version, {text for record in records for text in record.importers})}
+        known.update(filter(None, (each.exact(name) for each in self._context.requirers)))
         return sorted(version for version in known if not version.is_prerelease)
 
 
@@ -173,7 +182,7 @@ def _told(remedy: Remedy, harms: list[_Harm], has_way: bool) -> Remedy | None:
         else:
             text = rest
     if left:
-        text += f"{_BUT}{'; and '.join(reversed(left))}."
+        text += f"{BUT}{'; and '.join(reversed(left))}."
     if isinstance(remedy, ChangePins | SetFlags) and not any(h.offer.is_typed for h in harms):
         return replace(remedy, text=text)
     return Advice(text) if text else None

@@ -131,7 +131,7 @@ def _as_judged(stack: CheckedStack) -> list[Pin]:
 
 
 def _package_json(pin: Pin) -> dict[str, object]:
-    variant = None if pin.compiled and pin.variant == OWN_BUILD else pin.variant  # not NGC's
+    variant = None if pin.variant == OWN_BUILD else pin.variant  # only a mark for the judge
     details = {"specifier": "" if pin.version else str(pin.specifier), "variant": variant}
     stated = {key: value for key, value in details.items() if value}
     return {"name": pin.name, "version": pin.version and str(pin.version), **stated}

@@ -66,7 +66,7 @@ _PLATFORM_ARGUMENTS = (
 
 
 class NoStageError(InputError):
-    """A Dockerfile is empty, or lacks the target."""
+    """A Dockerfile is empty."""
 
 
 class Stage(Struct):
@@ -158,7 +158,8 @@ class Build:
         if target := self.options.target:
             stage = self.stages.get(target.lower())
         if stage is None:
-            raise NoStageError(f"{printable(self.source.name)} has no stage {redact(target or '')}")
+            error = InputError if target else NoStageError
+            raise error(f"{printable(self.source.name)} has no stage {redact(target or '')}")
         return stage
 
     def other_stages(self, last: Stage) -> Iterator[Finding]:

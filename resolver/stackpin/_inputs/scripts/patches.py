@@ -61,4 +61,6 @@ def _edits_of(name: str, finding: Finding, edits: Sequence[str]) -> str:
     """Those in the package's folder, or of a file that the finding names."""
     files = re.findall(r"\w+\.py\b", f"{finding.message} {finding.fix or ''}")
     marks = [rf"/{re.escape(name.replace('-', '_'))}(?![\w-])", *map(re.escape, files)]
+    if finding.id == kinds.LAUNCH_FLAG.id:  # a model's file defines no flag
+        edits = [each for each in edits if "/models/" not in each]
     return " ".join(each for each in edits if re.search("|".join(marks), each))

@@ -10,14 +10,13 @@ from stackpin._core.finding import Finding, Location
 from stackpin._core.stack import Launch
 from stackpin._core.text import listing, printable
 from stackpin._inputs.branches import in_common
-from stackpin._inputs.parsed import DOCKER, RUNS_A_CONTAINER, unread_note
+from stackpin._inputs.parsed import DOCKER, DOCKERS, RUNS_A_CONTAINER, unread_note
 from stackpin._matrix.commands import server_start, servers
 from stackpin._matrix.store import Matrix
 
 # Other programs, such as `ssh` and `pkill`, may name a server without starting it here.
 _RUNS_A_SERVER = re.compile(r"python[0-9.]*|\$.*|srun|mpirun|numactl|taskset|setsid|nsys")
 _OTHER_SERVER = re.compile(r"\w+\.entrypoints\.[\w.]*server")  # only rules know its flags
-_DOCKERS = ("docker", "podman", "nerdctl", "nvidia-docker")
 _OWN_ARGUMENTS = ("$@", "${@}", "$*")
 _MAX_BRANCHES = 50
 
@@ -42,7 +41,7 @@ def starts_server(words: Sequence[str], matrix: Matrix) -> bool:
 
 
 def is_docker(word: str) -> bool:
-    return bool(re.fullmatch(f"(?:nvidia-)?{DOCKER}", posixpath.basename(word)))
+    return bool(re.fullmatch(DOCKER, posixpath.basename(word)))
 
 
 def starts_container(words: Sequence[str]) -> bool:
@@ -54,7 +53,7 @@ def starts_container(words: Sequence[str]) -> bool:
 def first_words(matrix: Matrix) -> list[Sequence[str]]:
     """Those of the commands that start a server or a container."""
     commands = (each for engine in servers(matrix) for each in engine.start_commands)
-    return [*commands, *((name, "run") for name in _DOCKERS)]
+    return [*commands, *((name, "run") for name in DOCKERS)]
 
 
 def main_start(starts: Sequence[Start]) -> Start | None:

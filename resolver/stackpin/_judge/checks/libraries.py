@@ -1,6 +1,6 @@
 """Does the stack keep the bounds that its libraries declare, or test as they run?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -19,6 +19,7 @@ from stackpin._judge.flags import settings
 from stackpin._judge.identify import Member, breaks_bound
 from stackpin._matrix.builds import releases
 from stackpin._matrix.conditions import specifier
+from stackpin._matrix.dependents import dependents
 from stackpin._matrix.libraries import LibraryBound, libraries, library_bounds, own_bounds
 from stackpin._matrix.requires import required_name
 
@@ -38,17 +39,19 @@ def with_libraries(context: Context, known: list[Finding]) -> list[Finding]:
         if pair not in said and not (finding.kind is kinds.LATER_CAP and pair in warned):
             said.add(pair)
             found = _with(found, finding)
-        elif finding.kind is not kinds.LATER_CAP and (
-            when := _unless_moved_back(context, *finding.packages[1::-1])
-        ):
-            found = [f.only_if(when) if set(f.packages[:2]) == pair else f for f in found]
+        elif finding.kind is not kinds.LATER_CAP:
+            common = context.stack.pins.keys() & dependents(context.matrix)
+            when = _unless_moved_back(context, finding.packages[1], finding.packages[0], common)
+            found = [f.only_if(when) if when and set(f.packages[:2]) == pair else f for f in found]
     return found
 
 
-def _unless_moved_back(context: Context, library: str, other: str) -> str | None:
+def _unless_moved_back(
+    context: Context, library: str, other: str, among: Iterable[str]
+) -> str | None:
     """An installer mends the broken bounds of each package that a later command needs."""
     pins = context.stack.pins
-    if any(context.may_move(pin, pins[other]) for pin in pins.values()):
+    if any(context.may_move(pins[name], pins[other]) for name in among):
         return f"no later install needs {library}, which would move {other} back"
     return None
 
@@ -200,7 +203,7 @@ def _refusal(context: Context, member: Member, other: Member, bound: LibraryBoun
     when = None if _is_asked_for(context, bound) else bound.when
     if not when and (is_near or member.pin.is_conda):
         when = "its test is as published"
-    when = when or _unless_moved_back(context, member.name, other.name)
+    when = when or _unless_moved_back(context, member.name, other.name, context.stack.pins)
     message = f"{context.label(member)} tests for {wanted}, and stops on {context.label(other)}"
     good = declared_within(context, member, other.name, wanted.specifier)
     finding = context.finding(
