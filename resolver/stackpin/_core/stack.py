@@ -126,6 +126,7 @@ class Launch(Struct, frozen=True):
     env: Mapping[str, str] = {}
     small_shm: bool = False  # its container is left with the runtime's own /dev/shm
     written_model: str | None = None  # the command's, where `args` hold the name that was read
+    gpus_option: bool = False  # `docker run --gpus` alone gives its container the GPUs
 
     @classmethod
     def of(cls, spellings: Iterable[str]) -> "Launch":

@@ -312,6 +312,8 @@ class Context:
             return _FAILS
         if condition.small_shm and not self.stack.launch.small_shm:
             return _FAILS
+        if condition.not_gpus_option and self.stack.launch.gpus_option:
+            return _FAILS
         if (words := self.left_open(condition)) is None:
             return _FAILS
         unsettled = [*words]

@@ -41,7 +41,8 @@ def launch_for(target: Target, stack: Stack, matrix: Matrix) -> Launch:
                 unwanted = on.intersection(need.off) - target.features
                 stack = _with_flags(stack, flags_for(serving, matrix, on=wanted, off=unwanted))
     context = Context(target, with_implied_pins(target, stack, matrix), matrix)
-    return _avoiding_breaks(context, context.situation, stack.launch.small_shm, _driver(context))
+    container = stack.launch.small_shm, stack.launch.gpus_option
+    return _avoiding_breaks(context, context.situation, container, _driver(context))
 
 
 def release_stack(

@@ -155,9 +155,17 @@ class RemedySearch:
             allowed = _allowed_range(self._context, name)
             if allowed is None or allowed.contains(old.version, prereleases=True):
                 continue
+            if self._is_pinned_by_another(old, finding):
+                continue
             if self._accepts(self.attempt(old, Pin(name, None, allowed, old.extras)), finding):
                 return PinChange.into(name, old.version, allowed)
         return None
+
+    def _is_pinned_by_another(self, pin: Pin, finding: Finding) -> bool:
+        """To move it would break a package that has no part in the fault."""
+        others = (m for m in self._context.tracked if m.name not in finding.packages)
+        needs = (r for own in map(self._context.declared, others) if own for r in own.on(pin.name))
+        return any(each.specifier == f"=={pin.version}" for each in needs)
 
     def _breaks_bound(self, change: PinChange) -> bool:
         """A rule may override a declared bound that no working release meets."""

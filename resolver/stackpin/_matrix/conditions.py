@@ -189,6 +189,7 @@ class Condition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     all_flags: tuple[str, ...] = ()  # it has each; a value is a glob
     without_flags: tuple[str, ...] = ()  # it has none
     small_shm: bool = False  # its container is given no more shared memory than the default
+    not_gpus_option: bool = False  # `docker run --gpus` alone is not what gives it the GPUs
     model: ModelCondition | None = None
     when: str | None = None  # in words, what no input shows; the condition then stays open
 

@@ -80,6 +80,8 @@ def _read(run: ContainerRun, read_file: ReadFile, matrix: Matrix) -> ParsedInput
     parsed = parsed or without_image(message, "Name it with --image.", place, options)
     has_shm = not is_whole or call.has("--ipc", "--shm-size") or SHM in str(call.options)
     parsed = started(parsed, options, call.location, small_shm=not has_shm)
+    if call.has("--gpus") and "nvidia" not in devices and run.arguments[0][0] == "docker":
+        parsed = replace(parsed, launch=replace(parsed.launch, gpus_option=is_whole))
     parsed = with_unjudged(parsed, mounts, None, call.location)
     target = TargetSpec(cpu=cpu_of(" ".join(call.values("--platform")))).over(parsed.target)
     return replace(parsed, target=target, reserved_cards=_cards(call), may_not_run=run.may_not_run)

@@ -18,7 +18,7 @@ from packaging.version import Version
 from stackpin._core import kinds
 from stackpin._core.finding import Evidence, Finding, Severity
 from stackpin._core.remedy import ChangePins, PinChange
-from stackpin._core.requirements import parse
+from stackpin._core.requirements import name_of, parse
 from stackpin._core.stack import AddedRequirement, Pin
 from stackpin._judge.checks.rules import apply_rule, candidate_rules, met_rules
 from stackpin._judge.context import Context
@@ -28,6 +28,7 @@ from stackpin._matrix.builds import releases_after
 from stackpin._matrix.conditions import specifier
 from stackpin._matrix.dated import release_days
 from stackpin._matrix.engines import engine_of
+from stackpin._matrix.libraries import own_bounds
 
 _SOON = timedelta(days=90)  # a later cap is more likely about the later release's own code
 _ANY_LATER = Version("99999")
@@ -81,11 +82,19 @@ def _open_breaks(context: Context, member: Member) -> Iterator[tuple[str, Specif
         broken = specifier(rule.packages[name])
         bounds = (r.specifier for requirer in context.requirers for r in requirer.on(name))
         is_open = broken and all(_ANY_LATER in each for each in (broken, *bounds))
-        if is_open and _installs(context, name, broken):
+        if is_open and _installs(context, name, broken) and not _library_caps(context, name):
             stack = context.stack.with_pin(Pin(name, None, broken))
             finding = apply_rule(rule, Context(context.target, stack, context.matrix))
             if finding and finding.severity == "error":
                 yield name, broken, finding
+
+
+def _library_caps(context: Context, name: str) -> bool:
+    """Whether a library that is installed with its dependencies keeps the newest out."""
+    pins = (pin for pin in context.stack.pins.values() if not pin.without_dependencies)
+    own = (b for p in pins if p.version for b in own_bounds(context.matrix, p.name, p.version))
+    needs = (parse(bound.requires) for bound in own if not bound.when)
+    return any(name_of(r) == name and not r.marker and _ANY_LATER not in r.specifier for r in needs)
 
 
 def _installs(context: Context, name: str, versions: SpecifierSet) -> bool:
