@@ -269,10 +269,11 @@ def test_longrope_starts_with_its_original_length(resolve):
 
 @pytest.mark.parametrize(
     ("variable", "severity"),
-    [("VLLM_USE_FLASHINFER_SAMPLER=0", "error"), ("VLLM_ALLOW_LONG_MAX_MODEL_LEN=1", "warning")],
+    [("VLLM_USE_FLASHINFER_SAMPLER=0", "error"), ("VLLM_ALLOW_LONG_MAX_MODEL_LEN=1", None)],
 )
 def test_only_its_own_variable_lifts_the_limit(start, variable, severity):
-    assert start(SMALL, "--max-model-len 40000", env=variable)["context"]["severity"] == severity
+    found = start(SMALL, "--max-model-len 40000", env=variable)
+    assert found.get("context", {}).get("severity") == severity
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,14 @@ from fnmatch import fnmatchcase
 from functools import cache
 from itertools import dropwhile, pairwise
 
+from msgspec.structs import replace
 from packaging.version import Version
 
 from stackpin._core.stack import Launch
 from stackpin._matrix.conditions import version_within
 from stackpin._matrix.engines import Engine, ServingEngine, Setting, Switch
-from stackpin._matrix.serves import find_release
+from stackpin._matrix.flag_names import usual_args
+from stackpin._matrix.serves import Release, find_release
 from stackpin._matrix.sources import nearest_source
 from stackpin._matrix.store import Matrix
 
@@ -51,6 +53,11 @@ def spelled_out(launch: Launch, aliases: Mapping[str, str], start: int = 0) -> L
     return Launch((*launch.args[:start], *words), launch.env)
 
 
+def usual_launch(launch: Launch, engine: Engine, release: Release | None = None) -> Launch:
+    """With the engine's flags under the names that every reader looks for."""
+    return replace(launch, args=usual_args(launch.args, engine, release)) if launch.args else launch
+
+
 def stated_value(given: Mapping[str, str], engine: Engine, setting: Setting) -> str | None:
     """The value that `long_settings` hold for a setting, under any spelling."""
     names = (f"--{text.lstrip('-').replace('_', '-')}" for text in engine.options.get(setting, ()))
@@ -61,14 +68,16 @@ def stated_method(launch: Launch, engine: Engine) -> str | None:
     """The quantisation method that the launch names."""
     if not launch.args:
         return None
-    usual = spelled_out(launch, engine.commands.aliases)
+    usual = spelled_out(usual_launch(launch, engine), engine.commands.aliases)
     return stated_value(long_settings(usual), engine, "quantization")
 
 
 def is_tensor_parallel(launch: Launch, engine: Engine) -> bool:
     if not launch.args:
         return False
-    size = stated_value(long_settings(launch), engine, "tensor-parallel") or ""
+    size = (
+        stated_value(long_settings(usual_launch(launch, engine)), engine, "tensor-parallel") or ""
+    )
     return bool(re.fullmatch("[2-9]|[1-9][0-9]+", size))
 
 
@@ -156,11 +165,25 @@ def switches_in(launch: Launch, engine: Engine, version: Version, matrix: Matrix
     given = settings(launch)
     if not given:
         return []
+    if launch.args:
+        given |= _usual_switches(launch, given, ServingEngine(engine, version), matrix)
     return [
         switch
         for switch in engine.switches
         if any(is_set(text, given) for text in spellings_for(engine, switch, version, matrix))
     ]
+
+
+def _usual_switches(
+    launch: Launch, given: Iterable[str], serving: ServingEngine, matrix: Matrix
+) -> dict[str, str]:
+    """A release's tables are large, so they are loaded only if a switch may be cut short."""
+    engine, version = serving
+    names = {setting_of(text)[0] for switch in engine.switches for text in switch.spellings}
+    others = tuple(flag for flag in given if flag not in names)
+    may_be_short = any(name.startswith(others) for name in names)
+    release = find_release(matrix, engine.package, version) if may_be_short else None
+    return settings(usual_launch(launch, engine, release))
 
 
 def flags_for(

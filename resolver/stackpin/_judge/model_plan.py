@@ -20,11 +20,19 @@ from stackpin._core.memory import (
     tensor_parallel_sizes,
     weight_bytes,
 )
-from stackpin._core.model import Model, Quantization
+from stackpin._core.model import Lengths, Model, Quantization
 from stackpin._core.stack import Stack
 from stackpin._core.target import Gpu, Target
 from stackpin._core.text import listing
-from stackpin._judge.flags import flags_for, hides_flags, long_settings, stated_value, switches_in
+from stackpin._judge.flags import (
+    flags_for,
+    hides_flags,
+    long_settings,
+    stated_value,
+    switches_in,
+    usual_launch,
+)
+from stackpin._judge.overridden_lengths import overridden_lengths
 from stackpin._matrix.builds import find_build
 from stackpin._matrix.commands import command_reading
 from stackpin._matrix.conditions import version_within
@@ -83,6 +91,9 @@ class ModelPlan:
         self.release = self.serving and find_release(
             matrix, self.serving.engine.package, self.serving.version, self.versions
         )
+        if self.serving and stack.launch.args:
+            launch = usual_launch(stack.launch, self.serving.engine, self.release)
+            self.stack = replace(stack, launch=launch)
 
     @cached_property
     def listed(self) -> Architecture | None:
@@ -447,15 +458,22 @@ class ModelPlan:
         return serving and context_rule(self.matrix, serving.engine.package, serving.version)
 
     @cached_property
+    def overridden_lengths(self) -> Lengths | None:
+        """The config's, if the launch replaces any."""
+        if not self.mentions("rope", "override"):
+            return None
+        return overridden_lengths(self.model, self._settings, self.release, self.matrix)
+
+    @cached_property
     def default_context(self) -> int | None:
         """What the engine takes if the command names none."""
-        rule, lengths = self._context_rule, self.model.lengths
+        rule, lengths = self._context_rule, self.overridden_lengths or self.model.lengths
         return rule.default(lengths) if rule and lengths else self.model.context
 
     @cached_property
     def context_limit(self) -> int | None:
         """The most that the engine accepts; the model's own, where it accepts any."""
-        rule, lengths = self._context_rule, self.model.lengths
+        rule, lengths = self._context_rule, self.overridden_lengths or self.model.lengths
         return (rule and lengths and rule.limit(lengths)) or self.model.context
 
     @property

@@ -1,5 +1,6 @@
 """Search for the smallest change of versions that clears a finding and passes the judge."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -57,6 +58,7 @@ _AS_BAD_AS_ERRORS = (
     kinds.CUDA_LIBRARY,
     kinds.LIKELY_FAILS,
 )
+_RELEASE_NAMED = re.compile(r"\A\S+ \d\S*(?: \([^)]*\))?|, which (?:came|was last) in [^\s;]+")
 _TRIALS = 8  # whole stacks judged for each package of a finding
 _SEARCHES = 6  # findings searched for; later ones can still share an earlier one's remedy
 
@@ -97,6 +99,7 @@ class RemedySearch:
         self._target, self._stack, self._matrix = target, stack, matrix
         self._before = set(map(_cause, findings))
         self._errors_before = set(map(_cause, errors(findings)))
+        self._refused_before = {None, *map(_refusal, findings)}
         settled, self._ranges = pick_versions(target, stack, matrix)
         self._context = Context(target, settled, matrix)
         self._accepted: list[Trial] = []
@@ -183,8 +186,9 @@ class RemedySearch:
         found: list[Trial] = []
         for pin in (pin for pin in stated if is_tracked(pin.name, matrix) and not pin.implied_by):
             offered = (new for new in _replacements(self._context, pin) if _may_mend(new, finding))
-            candidates = islice(offered, _TRIALS)
-            trials = (self.attempt(pin, new) for new in candidates)
+            # The releases before a flag came must not use up the trials of those after.
+            tried = (self.attempt(pin, new) for new in islice(offered, 2 * _TRIALS))
+            trials = islice(filter(self._takes_launch, tried), _TRIALS)
             if nearest := self._nearest_sound(t for t in trials if self._accepts(t, finding)):
                 found.append(nearest)
         best = min(found, key=self._cost, default=None)
@@ -244,17 +248,24 @@ class RemedySearch:
         pins = (pin for member in brought for pin in _pins_to_match(context, member))
         return {pin.name: pin for pin in pins if pin.name in stack.pins.keys() - changed}
 
+    def _takes_launch(self, trial: Trial) -> bool:
+        return self._refused_before.issuperset(map(_refusal, trial.findings))
+
     def _accepts(self, trial: Trial, finding: Finding) -> bool:
         return trial.clears(finding) and not self.new_faults(trial)
 
     def new_faults(self, trial: Trial) -> list[Finding]:
-        """The errors, likely errors, broken bounds and mixes of CUDAs that it brings."""
+        """The errors, likely errors, broken bounds, mixes of CUDAs and refused flags it brings."""
         return [
             f
             for f in trial.findings
-            if f.severity == "error" or f.kind in _AS_BAD_AS_ERRORS
-            if _cause(f) not in (self._errors_before if f.severity == "error" else self._before)
+            if self._is_new_fault(f) or _refusal(f) not in self._refused_before
         ]
+
+    def _is_new_fault(self, finding: Finding) -> bool:
+        if finding.severity == "error":
+            return _cause(finding) not in self._errors_before
+        return finding.kind in _AS_BAD_AS_ERRORS and _cause(finding) not in self._before
 
     def new_warnings(self, trial: Trial) -> int:
         return len({_cause(f) for f in trial.findings if f.severity == "warning"} - self._before)
@@ -292,6 +303,13 @@ class RemedySearch:
 
 def _cause(finding: Finding) -> tuple[Kind, tuple[str, ...]]:
     return finding.kind, finding.packages[:1]
+
+
+def _refusal(finding: Finding) -> str | None:
+    """What a release does not take of the launch, in words that any release would have."""
+    if finding.kind is not kinds.LAUNCH_FLAG or finding.severity not in ("error", "warning"):
+        return None
+    return _RELEASE_NAMED.sub("", finding.message)
 
 
 def _may_mend(new: Pin, finding: Finding) -> bool:

@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import cached_property, partial
@@ -30,15 +30,15 @@ from stackpin._judge.flags import (
     long_settings,
     setting_of,
     settings,
-    spelled_out,
     spellings_for,
     switches_in,
 )
 from stackpin._judge.identify import breaks_bound
-from stackpin._matrix.commands import END, BackendNaming, command_reading
+from stackpin._matrix.commands import END, BackendNaming, command_reading, positionals
 from stackpin._matrix.conditions import version_within
-from stackpin._matrix.engines import ServingEngine, engine_of, engines
+from stackpin._matrix.engines import Engine, ServingEngine, engine_of, engines
 from stackpin._matrix.fact_ranges import facts_of
+from stackpin._matrix.flag_names import usual_name, usual_word
 from stackpin._matrix.serves import Release, find_release, releases_where
 
 _FLAG = re.compile(r"--[a-z][\w-]{0,80}(?=[.=+]|\Z)", re.ASCII)  # `--a.b` sets a key of `--a`
@@ -65,11 +65,9 @@ def command_findings(
     return [*found, *check.method(method)] if method else found
 
 
-def _given(words: tuple[str, ...], release: Release, aliases: Mapping[str, str]) -> dict[str, str]:
+def _given(words: tuple[str, ...], release: Release, engine: Engine) -> dict[str, str]:
     """Each flag under its full and usual name."""
-    written = settings(spelled_out(Launch(words), aliases))
-    full = ((release.full_name(flag), value) for flag, value in written.items())
-    return _with_keys({aliases.get(flag, flag): value for flag, value in full})
+    return _with_keys(settings(Launch(tuple(usual_word(w, engine, release) for w in words))))
 
 
 def _with_keys(given: dict[str, str]) -> dict[str, str]:
@@ -109,7 +107,7 @@ class _Check:
         self._reading = command_reading(context.matrix, serving.engine)
         self._program = context.stack.launch.args[: -len(own)]
         self._words = tuple(takewhile(lambda word: word not in END, own))
-        self._given = _given(self._words, release, serving.engine.commands.aliases)
+        self._given = _given(self._words, release, serving.engine)
 
     @cached_property
     def _hides_flags(self) -> bool:
@@ -122,8 +120,8 @@ class _Check:
         )
 
     def _is_bare(self, word: str) -> bool:
-        flag = self._serving.engine.commands.aliases.get(word, word).replace("_", "-")
-        return self._release.is_bare(self._release.full_name(flag.replace("--no-", "--", 1)))
+        flag = usual_name(word, self._serving.engine, self._release)
+        return self._release.is_bare(flag.replace("--no-", "--", 1))
 
     def _within(self, versions: str | None) -> bool:
         return versions is not None and version_within(self._release.version, versions)
@@ -180,7 +178,9 @@ class _Check:
             or ("-m" in self._program and self._within(self._reading.module_refuses_model))
         )
         for word, following in pairwise((*words, "")):
-            flag, equals, value = word.replace("_", "-").partition("=")
+            flag, equals, value = usual_word(word, self._serving.engine, self._release).partition(
+                "="
+            )
             value = value if equals else following if takes_no_more else ""
             is_refused = value.lower() in ("true", "false") and self._release.is_bare(flag)
             if is_refused and not self._is_respelled(f"{flag}={value.capitalize()}"):
@@ -305,8 +305,14 @@ class _Check:
         args = self._context.stack.launch.args
         if (self._serving.engine.name, "serve") not in pairwise(map(posixpath.basename, args)):
             return
-        for flag, versions in self._reading.serve_refuses.items():
-            if flag in self._words and self._within(versions):
+        words = self._words
+        forms = {"".join(word.partition("=")[:2]) for word in words}
+        has_model = any(True for _ in positionals(words, 0, len(words), self._serving.engine))
+        if not (has_model or self._hides_flags):
+            forms |= {f"{form.rstrip('=')} alone" for form in forms}
+        for form, versions in self._reading.serve_refuses.items():
+            if form in forms and self._within(versions):
+                flag = form.partition(" ")[0].rstrip("=")
                 fix = f"Put its value straight after `serve`, without {flag}."
                 yield self._exits_on(f"{flag} after `serve`", fix)
 

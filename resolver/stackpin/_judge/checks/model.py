@@ -27,6 +27,7 @@ from stackpin._judge.model_needs import (
     quantization_requirements,
 )
 from stackpin._judge.model_plan import DTYPE_FEATURES, ModelPlan
+from stackpin._matrix.fact_ranges import facts_of
 from stackpin._matrix.model_limits import lacks_rope, model_limits
 from stackpin._matrix.serves import (
     LIBRARY,
@@ -158,17 +159,52 @@ class _Check:
         wanted, limit = plan.stated_context, plan.context_limit
         if not (wanted and limit and wanted > limit):
             return
+        if plan.admits_any_context and (plan.overridden_lengths or plan.mentions("rope")):
+            return  # it has no limit of its own to compare
         message = f"{model.name} holds {limit:,} tokens, not {wanted:,}"
         fix = f"Ask for {limit} at most, or extend the config's rope scaling."
         if model.lengths and model.lengths.encoder:
             fix = f"Ask for {limit} at most."
+        elif plan.overridden_lengths:
+            message = (
+                f"{self._engine} reads the config, with the launch's changes, "
+                f"as {limit:,} tokens, not {wanted:,}"
+            )
+            fix = f"Ask for {limit} at most, or override max_position_embeddings too."
         elif wanted <= (model.context or 0):
             message = f"{self._engine} reads the config as {limit:,} tokens, not {wanted:,}"
             fix = f"Ask for {limit} at most, or set max_position_embeddings to {model.context}."
-        allowed = any(_ALLOWS_LONGER.search(name) for name in dict(plan.stack.launch.env))
+        variable, value = self._lifting_variable()
+        if value == "true":
+            # With a scaled rope, the variable is how such a release is told the longer length.
+            if wanted > self._scaled_length():
+                message += f"; {variable} lets it start, but longer prompts may fail"
+                yield self._finding(kinds.MODEL_CONTEXT, "note", message, ())
+            return
+        allowed = value not in ("", "false", "no")
         allowed |= plan.admits_any_context and not plan.target.context
         severity: Severity = "warning" if allowed or plan.mentions("rope", "override") else "error"
         yield self._finding(kinds.MODEL_CONTEXT, severity, message, advice(fix))
+
+    def _lifting_variable(self) -> tuple[str, str]:
+        """This engine's variable that allows a longer context, and its value. Empty if unset."""
+        serving = self._plan.serving
+        prefix = serving.engine.name.upper() if serving else ""
+        given = settings(self._plan.stack.launch).items()
+        own = (each for each in given if each[0].startswith(prefix) and self._may_read(each[0]))
+        return next((each for each in own if _ALLOWS_LONGER.search(each[0])), ("", ""))
+
+    def _may_read(self, variable: str) -> bool:
+        """Not every engine's variables are measured."""
+        if self._release is None or self._release.reads(variable):
+            return True
+        return not facts_of(self._matrix, self._package).ever("variable", variable)
+
+    def _scaled_length(self) -> float:
+        """What the model holds, whatever the engine makes of its config."""
+        if lengths := self._plan.overridden_lengths:
+            return (lengths.original or lengths.positions) * lengths.factor
+        return self._model.context or 0
 
     def library(self) -> Iterator[Finding]:
         plan = self._plan
@@ -206,7 +242,10 @@ class _Check:
             in_range = bound.specifier.filter(measured_releases(self._matrix, LIBRARY))
             faults = [library_fault(plan, version) for version in in_range]
             if faults and all(faults):
-                message = f"{self._engine} needs {bound}, and such releases {faults[-1]}"
+                which = "releases in that range" if bound.specifier else "measured releases"
+                message = (
+                    f"{self._engine} reads the config with {bound}, whose {which} {faults[-1]}"
+                )
                 # Makers of new models have their users install one that is beyond the bound.
                 is_open = plan.release and not plan.stack.image
                 message += f"; only if {LIBRARY} is not upgraded afterwards" * bool(is_open)
@@ -364,7 +403,7 @@ class _Check:
         return feature and f"{feature} in {self._engine} does not {verb} on {gpu.label}"
 
     def flags(self) -> Iterator[Finding]:
-        plan, given = self._plan, settings(self._context.stack.launch)
+        plan, given = self._plan, settings(self._plan.stack.launch)
         for flag, reason in plan.needed_flags():
             if not is_set(flag, given):
                 message = f"{self._model.name} needs {flag}: {reason}"

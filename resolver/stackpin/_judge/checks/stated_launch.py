@@ -9,7 +9,7 @@ from stackpin._core import kinds
 from stackpin._core.finding import Evidence, Finding
 from stackpin._core.remedy import advice
 from stackpin._judge.context import Context
-from stackpin._judge.flags import long_settings, stated_method, stated_value
+from stackpin._judge.flags import long_settings, stated_method, stated_value, usual_launch
 
 
 def check_stated_launch(context: Context) -> list[Finding]:
@@ -24,7 +24,7 @@ def check_stated_launch(context: Context) -> list[Finding]:
     own = launch.args[started[1] :] if started and started[0] is serving.engine else ()
     # A load format such as bitsandbytes is a method too, and takes the same packages.
     method = stated_method(launch, serving.engine) or stated_value(
-        long_settings(launch), serving.engine, "load-format"
+        long_settings(usual_launch(launch, serving.engine)), serving.engine, "load-format"
     )
     if not (own or method or has_variable or context.target.model):
         return []
