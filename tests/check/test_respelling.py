@@ -143,3 +143,8 @@ def test_a_judged_fix_takes_the_launchs_flags(judged):
 def test_a_library_without_a_bound_is_named_plainly(judged):
     found = judged("lmdeploy==0.5.2.post1", "lmdeploy serve api_server {m}", model_type="own")
     assert any("transformers, whose measured releases do not" in f["message"] for f in found)
+
+
+def test_some_releases_allow_a_longer_context_by_default(judged):
+    assert "error" not in severities(judged("sglang==0.4.6", SGLANG_LONG), "model-context")
+    assert "error" in severities(judged("sglang==0.4.3", SGLANG_LONG), "model-context")

@@ -197,7 +197,7 @@ OLD_TOOLS = "RUN pip install 'torch>=2' deepspeed==0.13.5"
             'FROM vllm/vllm-openai:v0.21.0\nCMD ["acme/model", "--port", "80"]',
         ),
         (BUILT.format("torch==2.7.1"), "keep the installed torch", BUILT.format("ninja")),
-        (WHEEL.format("aarch64"), "is for aarch64, so x86_64", WHEEL.format("x86_64")),
+        (WHEEL.format("aarch64"), "is for CPU aarch64, so x86_64", WHEEL.format("x86_64")),
         (MMDET, "error:", f"{MMDET} && sed -i s/a/b/ /usr/lib/site-packages/mmdet/__init__.py"),
         (
             PYTHON + "RUN pip install -U torch==2.9.0 xformers git+https://git.example/a/xformers",

@@ -394,17 +394,18 @@ def _impossible(pin: Pin) -> Finding:
 
 def _for_another_machine(pins: Mapping[str, Pin], target: Target) -> Iterator[Finding]:
     """It only warns, since a command may have a fallback, or run another Python."""
-    for pin in pins.values():
-        for kind, own, actual in (
-            (kinds.PYTHON, wheel_python(pin), target.python),
-            (kinds.OTHER_PLATFORM, wheel_cpu(pin), target.cpu),
-        ):
-            if own and actual and own != actual:
-                what = "Python" if kind is kinds.PYTHON else "CPU"
-                shown = f"Python {own}" if kind is kinds.PYTHON else own
-                message = f"the wheel of {pin.name} is for {shown}, so {actual} cannot install it"
-                fix = advice(f"Name the wheel for that {what}.")
-                yield Finding(kind, "warning", (pin.name,), message, fix, (), pin.location)
+    for kind, what, built_for, actual in (
+        (kinds.PYTHON, "Python", wheel_python, target.python),
+        (kinds.OTHER_PLATFORM, "CPU", wheel_cpu, target.cpu),
+    ):
+        unfit = [pin for pin in pins.values() if actual and built_for(pin) not in (None, actual)]
+        for pin in unfit[:1]:
+            names = tuple(each.name for each in unfit)
+            own = built_for(pin)
+            message = f"the wheel of {pin.name} is for {what} {own}, so {actual} cannot install it"
+            message += f". The same goes for {listing(names[1:])}" if names[1:] else ""
+            fix = advice(f"Name the wheel for that {what}.")
+            yield Finding(kind, "warning", names, message, fix, (), pin.location)
 
 
 def _platform_findings(parsed: ParsedInput, context: InstallContext) -> Iterator[Finding]:

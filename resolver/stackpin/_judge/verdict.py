@@ -177,11 +177,13 @@ def _with_ranges(target: Target, stack: Stack, matrix: Matrix) -> list[Finding]:
         fits = keeps_bounds(Context(target, stack, matrix), replace(pin, version=good or known[0]))
         if good:
             found = [_avoidable(f, pin, good, fits) if f in blamed else f for f in found]
-        elif _passes_as_written(target, stack, matrix, pin, known):
-            condition = f"the releases that require {name}{pin.specifier} are installed"
-            found = [f.only_if(condition) if f in blamed else f for f in found]
         elif stack.resolved_together and not fits:
             found = [_fitting_none(f, pin) if f in blamed else f for f in found]
+    for name, known in choices.items():
+        pin, blamed = stack.pins[name], _errors_about(name, found)
+        if blamed and _passes_as_written(target, stack, matrix, pin, known):
+            condition = f"the releases that require {name}{pin.specifier} are installed"
+            found = [f.only_if(condition) if f in blamed else f for f in found]
     picked = Context(target, settled, matrix)
     found = [_if_held_back(_if_assumed(finding, picked), settled) for finding in found]
     found = [finding for finding in found if not _is_second_reason(finding, found)]
