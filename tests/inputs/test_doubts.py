@@ -261,7 +261,14 @@ def test_a_venv_is_apart_from_a_torch_that_is_only_brought(stacks):
 def test_a_replaced_package_loses_its_first_index(said):
     first = "pip install torch torchvision --index-url https://a.example/whl/cu124"
     found = said(f"{PYTHON}RUN {first} && pip install 'mineru[all]==2.7.6'")
-    assert "torchvision 0.24.0," in found
+    assert "+cu124" not in found
+    assert "torchvision 0.24.0" in found
+
+
+def test_a_replaced_build_for_the_cpu_is_gone(said):
+    first = f"{PYTHON}RUN pip install torch torchaudio --index-url https://a.example/whl/cpu"
+    assert "+cpu" in said(first)
+    assert "+cpu" not in said(f"{first} && pip install coqui-tts==0.27.2")
 
 
 @pytest.mark.parametrize(

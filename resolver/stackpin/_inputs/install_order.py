@@ -206,6 +206,9 @@ def as_left(
     if outcome.torch and not (asked and asked.version) and not has_own_stack(wanted, context):
         found["torch"] = replace(outcome.torch, command=command)
     changed = {name: replace(pin, command=command) for name, pin in outcome.changed.items()}
+    for name in changed.keys() & stated.keys() - wanted.keys() - found.keys():
+        if stated[name].variant and not stated[name].version:  # it leaves its first index
+            found[name] = replace(changed[name], assumed=True)
     after = Environment({**stated, **found}, before.removed.difference(stated, found), context)
     found |= _corrections({**before.releases, **changed}, after)
     if outcome.rival:
