@@ -38,6 +38,7 @@ RESOLVED_TOGETHER = (PIP_FREEZE, "requirements", "pyproject.toml", "Pipfile", SE
 # Users see one id. Here the input was read whole, so `fix` and `verify` can go on.
 NO_GPU_PACKAGE = Kind(kinds.UNREAD_INPUT.id, "input", "The input names no GPU package.")
 
+SYSTEM = "system"  # among `venvs`, the environment that the image comes with
 DOCKERS = ("docker", "podman", "nerdctl", "nvidia-docker")
 DOCKER = rf"(?:\b(?:{'|'.join(DOCKERS)})|\$\{{?\w{{0,30}}DOCKER\w{{0,9}}\}}?)"
 RUNS_A_CONTAINER = DOCKER + r"(?: -\S++(?: (?!run )[^-\s]\S*+)?){0,9}(?: container)? run\b"

@@ -29,6 +29,7 @@ from stackpin._inputs.parsed import (
     CONDA_ENVIRONMENT,
     RESOLVED_TOGETHER,
     SCRIPT,
+    SYSTEM,
     InstallContext,
     ParsedInput,
     unread_finding,
@@ -50,7 +51,6 @@ from stackpin._inputs.pins import (
 )
 from stackpin._inputs.pip import upgraded_alone, wheel_cpu, wheel_python
 from stackpin._inputs.requirements import parse_requirement
-from stackpin._inputs.scripts.environments import SYSTEM
 from stackpin._matrix.builds import measured_packages
 from stackpin._matrix.engines import engine_of
 from stackpin._matrix.images import describe_image, names_an_engine

@@ -28,8 +28,15 @@ from stackpin._inputs.docker.system import (
     other_pip,
     system_python,
 )
-from stackpin._inputs.parsed import ParsedInput, Presumption, ReadFile, unread_finding, unread_note
-from stackpin._inputs.scripts.environments import SYSTEM, found_by, is_shared
+from stackpin._inputs.parsed import (
+    SYSTEM,
+    ParsedInput,
+    Presumption,
+    ReadFile,
+    unread_finding,
+    unread_note,
+)
+from stackpin._inputs.scripts.environments import found_by, is_shared
 from stackpin._inputs.scripts.file_commands import is_shell_script, text_file
 from stackpin._inputs.scripts.image_files import IN_PATH
 from stackpin._inputs.scripts.installs import Installs

@@ -4,11 +4,10 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from stackpin._inputs.parsed import SYSTEM
 from stackpin._inputs.scripts.image_files import BuildFiles
 from stackpin._inputs.scripts.install_calls import CONDA, Argument, parse_call
 from stackpin._inputs.shell import is_known
-
-SYSTEM = "system"
 
 _IN_ITS_BIN = re.compile(r"(.+)/bin/(?:activate|pip[0-9.]*|python[0-9.]*)")
 _PYTHON = re.compile(r"(?:^|python@?|pip)(3\.(?:[2-9]|[1-9][0-9]))(?:\.[0-9]+)?$")

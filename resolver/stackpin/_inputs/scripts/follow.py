@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from stackpin._core.finding import Location
 from stackpin._inputs.built_engines import engine_folders
-from stackpin._inputs.parsed import ContainerRun
+from stackpin._inputs.parsed import SYSTEM, ContainerRun
 from stackpin._inputs.scripts import gpu_programs
 from stackpin._inputs.scripts.environments import (
-    SYSTEM,
     activated,
     chosen_python,
     found_by,

@@ -18,6 +18,7 @@ from stackpin._inputs.checkouts import Checkout
 from stackpin._inputs.dependents import brought_names
 from stackpin._inputs.parsed import (
     NO_GPU_PACKAGE,
+    SYSTEM,
     InstallContext,
     ReadFile,
     unknown_install,
@@ -27,7 +28,6 @@ from stackpin._inputs.parsed import (
 from stackpin._inputs.pins import dependencies_of
 from stackpin._inputs.pip import InstallStep, installed_after
 from stackpin._inputs.scripts.compilations import BuildSettings, with_compilation
-from stackpin._inputs.scripts.environments import SYSTEM
 from stackpin._inputs.scripts.image_files import BuildFiles
 from stackpin._inputs.scripts.isolation import TorchBuild, build_finding
 from stackpin._inputs.scripts.leftovers import Mention, leftover_findings, mentions_in, unread_list

@@ -20,7 +20,12 @@ def check_stated_launch(context: Context) -> list[Finding]:
     if serving is None:
         return []
     prefix = f"{serving.engine.name.upper()}_"
-    has_variable = any(name.startswith(prefix) for name in launch.env)
+    # engines.toml's own on-off switches, which locks carry, are judged without the tables.
+    toggles = {t for s in serving.engine.switches for t in s.spellings if t.endswith(("=0", "=1"))}
+    has_variable = any(
+        name.startswith(prefix) and f"{name}={value}" not in toggles
+        for name, value in launch.env.items()
+    )
     own = launch.args[started[1] :] if started and started[0] is serving.engine else ()
     # A load format such as bitsandbytes is a method too, and takes the same packages.
     method = stated_method(launch, serving.engine) or stated_value(
