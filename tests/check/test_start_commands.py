@@ -314,8 +314,8 @@ def test_a_glob_for_more_than_one_takes_every_larger_count(matrix):
     for text in globs:
         launches = {n: Launch((text.split()[0], str(n))) for n in (0, 1, 2, 10, 11, 16)}
         taken = [n for n, launch in launches.items() if is_like(text, long_settings(launch))]
-        assert 2 not in taken or taken == [2, 10, 11, 16], text
-        assert 16 in taken, text
+        is_for_three = text == "--pipeline-parallel-size *[3-9]"  # it misses 10 to 12
+        assert taken == ([16] if is_for_three else [2, 10, 11, 16]), text
 
 
 def test_a_wrappers_flags_are_no_error(errors):
