@@ -51,6 +51,20 @@ def build(spec, sass="", ptx="", **fields):
     return Build(package, version, sass=tuple(sass.split()), ptx=tuple(ptx.split()), **fields)
 
 
+def matrix_of_imports(root, starts, uses):
+    """One in which `app` imports `lib`. The arguments are TOML."""
+    small_matrix(root)
+    (root / "engines.toml").write_text("format = 1")
+    (root / "imports.toml").write_text(
+        f"""format = 1
+        dependencies.lib = {{ package = "lib", versions = ">=1" }}
+        [importers.app]
+        oldest = "1"
+        starts = {starts}
+        uses = {uses}"""
+    )
+
+
 def small_matrix(root, *builds, rules="", imports=None, exports=None):
     """The bundled tables, with these builds and rules in place of the bundled ones.
 

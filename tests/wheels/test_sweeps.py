@@ -13,7 +13,7 @@ from stackpin._wheels.usages.lookup import Readers, Release
 from stackpin._wheels.usages.meet import Unmet, meets
 from stackpin._wheels.usages.sweep import Sweeper
 from tests.support.index import LoopbackIndex
-from tests.support.judging import small_matrix
+from tests.support.judging import matrix_of_imports
 from tests.wheels.test_imports import modules_of
 
 LIB = """
@@ -102,16 +102,7 @@ def test_what_may_work_is_not_reported(source, tmp_path):
     ],
 )
 def test_only_what_the_engine_of_its_day_met_is_recorded(requires, found, tmp_path):
-    small_matrix(tmp_path)
-    (tmp_path / "engines.toml").write_text("format = 1")
-    (tmp_path / "imports.toml").write_text(
-        """format = 1
-        dependencies.lib = { package = "lib", versions = ">=1" }
-        [importers.app]
-        oldest = "1"
-        starts = []
-        uses = [{ name = "x", beside = "lib", starts = ["app:*"] }]"""
-    )
+    matrix_of_imports(tmp_path, "[]", '[{ name = "x", beside = "lib", starts = ["app:*"] }]')
     source = "import lib\ndef dead(): lib.ancient\ndef live(): lib.current"
     releases = [("1", "ancient = 1", 2020), ("2", "current = 1", 2021), ("3", "", 2023)]
     with LoopbackIndex() as served, open_index(index_url=served.url) as index:

@@ -18,7 +18,7 @@ from stackpin._wheels.usages.follow import Follower
 from stackpin._wheels.usages.lookup import Release
 from stackpin._wheels.usages.meet import Unmet, meets
 from tests.support.index import LoopbackIndex
-from tests.support.judging import small_matrix
+from tests.support.judging import matrix_of_imports
 from tests.wheels.test_imports import modules_of
 
 LIB = {
@@ -180,16 +180,7 @@ def test_cycles_of_bases_and_imports_end():
 
 
 def test_a_usage_is_recorded_only_if_some_release_meets_it(tmp_path):
-    small_matrix(tmp_path)
-    (tmp_path / "engines.toml").write_text("format = 1")
-    (tmp_path / "imports.toml").write_text(
-        """format = 1
-        dependencies.lib = { package = "lib", versions = ">=1" }
-        [importers.app]
-        oldest = "1"
-        starts = ["app"]
-        uses = [{ name = "x", starts = ["app:x"] }]"""
-    )
+    matrix_of_imports(tmp_path, '["app"]', '[{ name = "x", starts = ["app:x"] }]')
     source = "import lib\ndef x(a: lib.New):\n lib.f(old=1)\n lib.never"
     with LoopbackIndex() as served, open_index(index_url=served.url) as index:
         served.add("app", "1", members={"app/__init__.py": source})
