@@ -270,8 +270,10 @@ def declared_dependencies(of: Pin, context: InstallContext) -> Declared | None:
 
 def is_left_to_extras(name: str, of: Pin, context: InstallContext) -> bool:
     """Whether an engine comes without the extra that holds its server, and so without `name`."""
-    matrix, version = context.matrix, at_newest(of, context).version
-    if of.extras or not (version and engine_of(matrix, of.name)):
+    matrix = context.matrix
+    if of.extras or not engine_of(matrix, of.name):
+        return False
+    if not (version := at_newest(of, context).version):
         return False
     build = find_build(matrix, of.name, version, context.target.cpu)
     if not (build and runtime_extras(matrix, of.name, version)):

@@ -4,7 +4,7 @@ It reads nothing but the matrix, so every command gets the same verdict for the 
 """
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -115,12 +115,12 @@ class Judge:
             if errors(found):
                 settled = self._context(pick_versions(self.target, stack, self.matrix)[0])
                 found = without_sequels(self.with_remedies(stack, found), stack, settled)
+            as_installed = cache(lambda: self._context(self.settled(stack)))
             if not stack.complete:
                 from stackpin._judge.fresh_install import fresh_findings
 
-                fresh = fresh_findings(self._context(self.settled(stack)), found)
-                found = by_severity([*found, *fresh])
-            return self._as_told(stack, found, apart)
+                found = by_severity([*found, *fresh_findings(as_installed(), found)])
+            return self._as_told(stack, as_installed, found, apart)
 
         return Report(self, stack, find)
 
@@ -231,14 +231,20 @@ class Judge:
             *(driver_within(driver, versions) for versions in ranges),
         )
 
-    def _as_told(self, stack: Stack, found: list[Finding], apart: Collection[str]) -> list[Finding]:
+    def _as_told(
+        self,
+        stack: Stack,
+        as_installed: Callable[[], Context],
+        found: list[Finding],
+        apart: Collection[str],
+    ) -> list[Finding]:
         """Each cause once, and with no fix that is known to harm."""
         told = with_bounds_joined(found)
         faults = [each for each in found if each.severity in ("error", "warning")]
         if len(faults) > 1:
             from stackpin._judge.one_cause import with_causes_joined
 
-            told = with_causes_joined(self._context(self.settled(stack)), told, apart)
+            told = with_causes_joined(as_installed(), told, apart)
         told = [with_needed_python(finding, self.target, self.matrix) for finding in told]
         if not (faults or stack.image):
             return told
@@ -251,7 +257,7 @@ class Judge:
         from stackpin._judge.vetting import Vetting
 
         search = RemedySearch(self.target, stack, found, self.matrix)
-        return list(map(Vetting(self._context(self.settled(stack)), search, found).vetted, told))
+        return list(map(Vetting(as_installed(), search, found).vetted, told))
 
     def _serves(self, name: str) -> bool:
         return bool((known := engine_of(self.matrix, name)) and known.serve)
