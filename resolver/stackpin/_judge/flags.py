@@ -64,6 +64,10 @@ def stated_value(given: Mapping[str, str], engine: Engine, setting: Setting) -> 
     return next(filter(None, map(given.get, names)), None)
 
 
+def launch_value(launch: Launch, engine: Engine, setting: Setting) -> str | None:
+    return stated_value(long_settings(usual_launch(launch, engine)), engine, setting)
+
+
 def stated_method(launch: Launch, engine: Engine) -> str | None:
     """The quantisation method that the launch names."""
     if not launch.args:
@@ -75,9 +79,7 @@ def stated_method(launch: Launch, engine: Engine) -> str | None:
 def is_tensor_parallel(launch: Launch, engine: Engine) -> bool:
     if not launch.args:
         return False
-    size = (
-        stated_value(long_settings(usual_launch(launch, engine)), engine, "tensor-parallel") or ""
-    )
+    size = launch_value(launch, engine, "tensor-parallel") or ""
     return bool(re.fullmatch("[2-9]|[1-9][0-9]+", size))
 
 

@@ -22,7 +22,12 @@ from stackpin._matrix.images import Image, describe_image
 from stackpin._matrix.indexes import companions
 from stackpin._matrix.requires import Declared
 from stackpin._matrix.store import Matrix
-from stackpin._matrix.variants import likely_torch_variants, torch_of, variant_builds
+from stackpin._matrix.variants import (
+    likely_torch_variants,
+    may_have_variant,
+    torch_of,
+    variant_builds,
+)
 
 
 def with_implied_pins(target: Target, stack: Stack, matrix: Matrix) -> Stack:
@@ -171,8 +176,7 @@ def _may_be_built(context: Context, variant: str | None, parent: Member) -> bool
     torch = _pinned_torch(context, "torch", parent) if (variant or "").startswith("cu") else None
     if torch is None or torch.local or (parent.version and parent.version.local):
         return True
-    built = likely_torch_variants(context.matrix, torch, context.target.cpu)
-    return not built or variant in built
+    return may_have_variant(context.matrix, torch, context.target.cpu, variant)
 
 
 def _pinned_torch(context: Context, name: str, parent: Member) -> Version | None:

@@ -31,7 +31,7 @@ from stackpin._matrix.packages import current_releases, package_table
 from stackpin._matrix.requires import Declared, required_name
 from stackpin._matrix.store import Matrix
 from stackpin._matrix.tracked import tracked_packages
-from stackpin._matrix.variants import likely_torch_variants, torch_of
+from stackpin._matrix.variants import may_have_variant, torch_of
 
 Choices = dict[str, list[Version]]  # the releases in each range, newest first
 
@@ -316,16 +316,14 @@ def _index_has(context: Context, pin: Pin, torch: Version) -> bool:
     """A range that is bound to one CUDA's index stops at the last torch built for that CUDA."""
     if not pin.is_bound or not (pin.variant or "").startswith("cu"):
         return True
-    built = likely_torch_variants(context.matrix, torch, context.target.cpu)
-    return not built or pin.variant in built
+    return may_have_variant(context.matrix, torch, context.target.cpu, pin.variant)
 
 
 def _refuses(context: Context, requirer: Member, required: Member) -> bool:
     declared = context.declared(requirer)
     bounds = declared.on(required.name) if declared else ()
-    if not any(breaks_bound(required, bound) for bound in bounds):
-        return False
-    is_free = is_overridden(required, context.stack.overrides) or is_condas_library(
-        context, required
+    return (
+        any(breaks_bound(required, bound) for bound in bounds)
+        and not is_overridden(required, context.stack.overrides)
+        and not is_condas_library(context, required)
     )
-    return not is_free

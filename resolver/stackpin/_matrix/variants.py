@@ -112,6 +112,12 @@ def likely_torch_variants(matrix: Matrix, version: Version, cpu: str, last: int 
     return likely - {each.variant for each in retired if version in specifier(each.versions)}
 
 
+def may_have_variant(matrix: Matrix, torch: Version, cpu: str, variant: str | None) -> bool:
+    """Where nothing is documented, any may exist."""
+    built = likely_torch_variants(matrix, torch, cpu)
+    return not built or variant in built
+
+
 def torch_of(matrix: Matrix, build: Build) -> Version | None:
     """The torch that a release is published with: the one that it pins, or that of its day."""
     lines = (f"{build.package}=={build.version}", *build.requires)

@@ -9,7 +9,10 @@ from stackpin._core import kinds
 from stackpin._core.finding import Evidence, Finding
 from stackpin._core.remedy import advice
 from stackpin._judge.context import Context
-from stackpin._judge.flags import long_settings, stated_method, stated_value, usual_launch
+from stackpin._judge.flags import (
+    launch_value,
+    stated_method,
+)
 
 
 def check_stated_launch(context: Context) -> list[Finding]:
@@ -28,9 +31,8 @@ def check_stated_launch(context: Context) -> list[Finding]:
     )
     own = launch.args[started[1] :] if started and started[0] is serving.engine else ()
     # A load format such as bitsandbytes is a method too, and takes the same packages.
-    method = stated_method(launch, serving.engine) or stated_value(
-        long_settings(usual_launch(launch, serving.engine)), serving.engine, "load-format"
-    )
+    method = stated_method(launch, serving.engine)
+    method = method or launch_value(launch, serving.engine, "load-format")
     if not (own or method or has_variable or context.target.model):
         return []
     from stackpin._judge.checks.command import command_findings

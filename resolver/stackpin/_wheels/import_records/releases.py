@@ -1,6 +1,6 @@
 """The modules of each release of a package."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
@@ -32,12 +32,19 @@ def listing(index: Index, package: str) -> Listing:
     return Listing(str(max(finals, default=0)), len(finals))
 
 
-def accepted(index: Index, package: str, version: Version, other: str) -> SpecifierSet:
-    """The releases of `other` that one release can be installed with. In doubt, all."""
+def requirement_lines(index: Index, package: str, version: Version) -> Sequence[str]:
+    """Empty if its metadata cannot be read."""
     project = index.project(package)
     file = source_wheel(project.files(version)) if project else None
     with suppress(UnreadableMetadata):
-        lines = index.metadata(file).requires if file else ()
+        return index.metadata(file).requires if file else ()
+    return ()
+
+
+def accepted(index: Index, package: str, version: Version, other: str) -> SpecifierSet:
+    """The releases of `other` that one release can be installed with. In doubt, all."""
+    lines = requirement_lines(index, package, version)
+    with suppress(UnreadableMetadata):
         for each in declared_requirements(package, lines, ()):
             if name_of(each) == other:
                 return each.specifier

@@ -15,8 +15,8 @@ from packaging.version import Version
 
 from stackpin._core.requirements import name_of, parse
 from stackpin._index.client import Index
-from stackpin._index.errors import UnreadableMetadata
 from stackpin._matrix.missing_names import MissingName
+from stackpin._wheels.import_records.releases import requirement_lines
 from stackpin._wheels.import_records.version_ranges import Lacking, Lacks
 from stackpin._wheels.import_walk import Need
 from stackpin._wheels.python_source import source_wheel
@@ -50,10 +50,8 @@ def _days(index: Index, package: str, versions: Iterable[Version]) -> dict[Versi
 
 def _declared(index: Index, package: str, version: Version, engine: str) -> list[SpecifierSet]:
     """In any extra."""
-    project = index.project(package)
-    file = source_wheel(project.files(version)) if project else None
-    with suppress(UnreadableMetadata, InvalidRequirement):
-        lines = [line for line in index.metadata(file).requires if engine in line] if file else []
+    lines = [line for line in requirement_lines(index, package, version) if engine in line]
+    with suppress(InvalidRequirement):
         return [each.specifier for each in map(parse, lines) if name_of(each) == engine]
     return []
 
